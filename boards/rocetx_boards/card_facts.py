@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from rocetx.config.table import KeyFault, Table
+from rocetx.config.table import Document, KeyFault, Table
 from rocetx.config.values import integer, one_of, real
 
 #: The Alveo cards with HBM, and their CATTRIP pins where published.
@@ -106,10 +106,9 @@ class FlashFacts(Table):
         return self
 
 
-class CardFacts(Table):
+class CardFacts(Document):
     """docs/boards.md describes the keys."""
 
-    format: Annotated[int, one_of(1)] = 1
     title: Annotated[str, BeforeValidator(str)] = ""
     part: Annotated[str, _like(_ULTRASCALE_PLUS, "xcu250-figd2104-2L-e")]
     cattrip: Pin | None = None

@@ -126,7 +126,7 @@ def test_a_multicast_destination_is_derived(own, group, mac):
 def all_keys():
     for name, field in Config.model_fields.items():
         table = getattr(field.annotation, "__args__", [field.annotation])[0]
-        yield from ((name, key) for key in table.model_fields)
+        yield from ((name, key) for key in getattr(table, "model_fields", ()))
 
 
 @given(

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from ..errors import ConfigError
 from .model import Config
 from .table import KeyFault, Table
+from .unused import unused_keys
 
 MAX_FILE_BYTES = 1 << 20
 T = TypeVar("T", bound=Table)
@@ -19,7 +20,7 @@ T = TypeVar("T", bound=Table)
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Reads a TOML file; raises `ConfigError` if it cannot be used."""
-    return load_table(Config, path)
+    return _all_used(load_table(Config, path), os.fspath(path))
 
 
 def load_table(model: type[T], path: str | os.PathLike[str]) -> T:
@@ -37,7 +38,13 @@ def load_table(model: type[T], path: str | os.PathLike[str]) -> T:
 
 def parse_config(text: str, *, source: str = "configuration") -> Config:
     """Reads TOML text; `source` names it in errors."""
-    return validated(Config, _parse(text, source), source)
+    return _all_used(validated(Config, _parse(text, source), source), source)
+
+
+def _all_used(config: Config, source: str) -> Config:
+    if faults := [f"{source}: {fault}" for fault in unused_keys(config)]:
+        raise ConfigError("\n".join(faults))
+    return config
 
 
 def validated(model: type[T], table: dict[str, Any], source: str) -> T:

@@ -10,12 +10,12 @@ from .fabric import DcqcnConfig, FabricConfig
 from .local import LocalConfig
 from .queue_pair import RING_KEYS, QpConfig
 from .receive import ReceiveConfig
-from .table import KeyFault, Table
+from .table import Document, KeyFault
 
 MAX_QPS = 64
 
 
-class Config(Table):
+class Config(Document):
     """A whole configuration. A queue pair's position in `qp` is its index on the ports."""
 
     core: CoreConfig = CoreConfig()
@@ -72,19 +72,26 @@ class Config(Table):
         return self
 
     @model_validator(mode="after")
+    def _listeners_have_no_peer(self) -> Self:
+        # On copies: the caller may give the same table to a core of the other IP version.
+        copies = tuple(qp.model_copy() for qp in self.qp)
+        for qp in copies:
+            if qp.cm_port:
+                qp._derive("remote_ip", type(self.local.ip)(0))
+        self._derive("qp", copies)
+        return self
+
+    @model_validator(mode="after")
     def _queue_pairs_agree(self) -> Self:
         if not 1 <= len(self.qp) <= MAX_QPS:
             raise KeyFault("qp", f"{len(self.qp)} queue pairs. Write 1 to {MAX_QPS} [[qp]] tables")
         numbers = [qp.qpn for qp in self.qp]
         ports = [qp.cm_port for qp in self.qp]
         for index, qp in enumerate(self.qp):
-            if qp.cm_port:
-                qp._derive("remote_ip", type(self.local.ip)(0))
-                if (twin := ports.index(qp.cm_port)) != index:
-                    raise KeyFault(
-                        f"qp[{index}].cm_port",
-                        f"{qp.cm_port} is also qp[{twin}]'s. Give each its own",
-                    )
+            if qp.cm_port and (twin := ports.index(qp.cm_port)) != index:
+                raise KeyFault(
+                    f"qp[{index}].cm_port", f"{qp.cm_port} is also qp[{twin}]'s. Give each its own"
+                )
             self._check_reachable(f"qp[{index}]", qp)
             if qp.rate_gbps and qp.rate_gbps > self.core.link_gbps:
                 raise KeyFault(

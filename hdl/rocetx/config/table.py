@@ -1,9 +1,11 @@
 """What all tables of a configuration share."""
 
 import difflib
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+from .values import one_of
 
 
 class KeyFault(ValueError):
@@ -44,3 +46,18 @@ class Table(BaseModel):
     def _derive(self, key: str, value: Any) -> None:
         # Not marked as set, so that a dump with `exclude_unset` derives it afresh.
         self.__dict__[key] = value
+
+
+class Document(Table):
+    """A whole file. A release that changes what a key means will ask for a higher `format`."""
+
+    format: Annotated[int, one_of(1)] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_is_known(cls, table: Any) -> Any:
+        # Ahead of the other keys, which a later format may have too.
+        written = table.get("format") if isinstance(table, dict) else None
+        if isinstance(written, int) and written > 1:
+            raise KeyFault("format", f"{written} is not supported. Install a newer rocetx")
+        return table
