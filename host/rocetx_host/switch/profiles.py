@@ -16,6 +16,7 @@ CABLE_METRES = (5, 40, 100, 300)
 INCAST_LEVELS = ("low", "medium", "high")
 TRAFFIC_MODELS = ("throughput", "latency", "balance")
 
+_NAMING_KEYS = ("cable-length", "incast-level", "traffic-model")
 _ADDED_PARTS = "".join(
     f"(?:_({'|'.join(parts)}))?"
     for parts in ([f"{metres}m" for metres in CABLE_METRES], INCAST_LEVELS, TRAFFIC_MODELS)
@@ -134,9 +135,17 @@ def _confirm(failed: list[str], outcome: str) -> None:
 
 
 def _namesakes(profiles: list[Node], name: str) -> list[Node]:
-    lengthened = re.compile(f"(roce_)?{re.escape(name)}{_ADDED_PARTS}")
     exact = [profile for profile in profiles if _name(profile) == name]
-    return exact or [profile for profile in profiles if lengthened.fullmatch(_name(profile))]
+    return exact or [profile for profile in profiles if _is_made_of(profile, name)]
+
+
+def _is_made_of(profile: Node, name: str) -> bool:
+    """The switch adds only parts that the profile's own settings give; others are its name's."""
+    match = re.fullmatch(f"(?:roce_)?{re.escape(name)}{_ADDED_PARTS}", _name(profile))
+    own = (str(profile.get(key)).removeprefix("CABLE_") for key in _NAMING_KEYS)
+    return match is not None and all(
+        part in (None, setting) for part, setting in zip(match.groups(), own, strict=True)
+    )
 
 
 def _with_parts(name: str, *parts: object) -> str:

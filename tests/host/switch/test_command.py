@@ -45,11 +45,21 @@ def test_a_name_that_the_reference_does_not_foresee_is_reported(fake, run):
 
 
 def test_a_name_with_two_meanings_changes_nothing(fake, run):
-    for name in ("roce_fpga_40m", "roce_fpga_100m"):
-        fake.profiles[name] = {"name": name, "mode": "lossy"}
+    for cable in ("40m", "100m"):
+        name = f"roce_fpga_{cable}"
+        fake.profiles[name] = {"name": name, "mode": "lossy", "cable-length": f"CABLE_{cable}"}
     status, text = run(*APPLY)
     assert (status, fake.changes) == (2, [])
     assert "roce_fpga_40m, roce_fpga_100m" in text
+
+
+@pytest.mark.parametrize("settings", [{}, {"incast-level": "high"}])
+def test_a_profile_whose_name_only_looks_lengthened_is_left_alone(fake, run, settings):
+    theirs = {"name": "roce_a_low", "mode": "lossy", **settings}
+    fake.profiles["roce_a_low"] = dict(theirs)
+    assert "has no profile 'roce_a'" in run("bind", "roce_a", "1")[1]
+    assert run("apply", "roce_a", "--mode", "lossless") == (0, "roce_a: applied.\n")
+    assert fake.profiles["roce_a_low"] == theirs
 
 
 def test_another_profiles_port_is_not_taken(fake, run):
