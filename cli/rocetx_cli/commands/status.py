@@ -18,7 +18,7 @@ from rocetx.registers.example import EXAMPLE_REGISTERS
 from rocetx_host.device import Device, Status, open_bar, open_serial
 from rocetx_host.device.notation import cause_of
 
-_JSON_FORMAT = 1
+_JSON_VERSION = 1
 _IN_HEX = {
     field.name
     for register in (*REGISTERS.values(), *EXAMPLE_REGISTERS)
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             device.set(dict(args.set), qp=args.qp)
         status = device.status()
     if args.json:
-        print(json.dumps({"format": _JSON_FORMAT, **dataclasses.asdict(status)}, indent=2))
+        print(json.dumps({"version": _JSON_VERSION, **dataclasses.asdict(status)}, indent=2))
     else:
         _print(status)
     at_fault = status.core["link_down"] or any(qp["error"] for qp in status.qps)

@@ -63,7 +63,7 @@ def test_a_noisy_serial_line_is_survived(core, status):
     with serial_port(answer) as port:
         code, output = status("--serial", port, "--json", "--qp", 1, "--set", "dscp=26", "ttl=3")
     report = json.loads(output)
-    assert code == 0 and requests[4] == requests[5] and report["format"] == 1
+    assert code == 0 and requests[4] == requests[5] and report["version"] == 1
     assert (report["qps"][1]["dscp"], report["qps"][1]["ttl"], report["qps"][0]["ttl"]) == (
         26,
         3,
