@@ -69,6 +69,9 @@ def run_bench(
             "GPI_LOG_LEVEL": "WARNING",
             # Rewriting the asserts of every imported module would take seconds of each run.
             "COCOTB_REWRITE_ASSERTION_FILES": module.rpartition(".")[2] + ".py",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            # As cocotb's own runner sets it for Verilator. It saves a callback in every cycle.
+            "COCOTB_TRUST_INERTIAL_WRITES": "1",
             **os.environ,
             **_python_environment(),
             "COCOTB_TOPLEVEL": top,
@@ -128,7 +131,9 @@ def _build(
     files["main.cpp"] = main.read_text(encoding="utf-8")
     libraries = cocotb_tools.config.libs_dir
     link = f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"
-    options = ["--vpi", "--timescale", "1ns/1ps", "-LDFLAGS", link, *options]
+    # The compiler's time grows faster than the length of a function.
+    split = ["--output-split-cfuncs", "2000"]
+    options = ["--vpi", "--timescale", "1ns/1ps", "-LDFLAGS", link, *split, *options]
     return build_simulator(files, top, options=options + ["--trace"] * trace)
 
 

@@ -1,6 +1,7 @@
 """Compiles Verilog and a C++ main program with Verilator, once for each content."""
 
 import functools
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,11 +14,34 @@ from rocetx.errors import RocetxError
 from .toolchain import find_tool, tool_environment
 
 _PROGRAM = "simulator"
-_RUNTIME_RULE = "runtime: $(VK_GLOBAL_OBJS)\n"
+_PRELUDE = """\
+#include "verilated.h"
+#if VM_VPI
+#include "verilated_dpi.h"
+#include "verilated_vpi.h"
+#endif
+#if VM_TIMING
+#include "verilated_timing.h"
+#endif
+// What runs only once is not worth optimising.
+#undef VL_ATTR_COLD
+#define VL_ATTR_COLD __attribute__((cold, optimize("O0")))
+"""
+# The model and the main program are one translation unit, so headers are read only once.
+_RULES = """\
+Vtop__ALL.cpp: {programs}
+Vtop__ALL.o: CPPFLAGS += -include prelude.h
+"""
+#: The parts of Verilator's library that work in every cycle.
+_HOT_OBJECTS = ("verilated.o", "verilated_timing.o", "verilated_vpi.o")
+# Verilator chases pointers through a large heap. With huge pages it takes a third less time.
+_MALLOC_SETTINGS = (
+    "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.tcache_count=65535"
+)
 
 
 def build_simulator(
-    files: Mapping[str, str], top: str, *, options: Sequence[str] = (), optimisation: str = "-O0"
+    files: Mapping[str, str], top: str, *, options: Sequence[str] = (), optimisation: str = "-Og"
 ) -> Path:
     """The program made of `files` (name to text: .v, .sv, .vlt, .cpp), whose model is `Vtop`."""
     contents = [part for file in files.items() for part in file]
@@ -34,40 +58,43 @@ def build_simulator(
 def _compile(
     folder: Path, files: Mapping[str, str], top: str, options: Sequence[str], optimisation: str
 ) -> None:
-    for name, text in files.items():
+    programs = [name for name in files if name.endswith(".cpp")]
+    rules = _RULES.format(programs=" ".join(programs))
+    for name, text in {**files, "prelude.h": _PRELUDE, "rules.mk": rules}.items():
         (folder / name).write_text(text, encoding="utf-8")
-    verilate = [str(find_tool("verilator")), "--cc", "--exe", "--Mdir", ".", "--prefix", "Vtop"]
-    _run(folder, *verilate, "-Wno-fatal", "-o", _PROGRAM, "--top-module", top, *options, *files)
-    runtime = _runtime_objects(folder)
-    for path in runtime:
-        shutil.copy(path, folder)
     _run(
         folder,
-        *("make", "-f", "Vtop.mk", f"OPT_FAST={optimisation}"),
-        # One translation unit, so that Verilator's headers are parsed once.
-        "VM_PARALLEL_BUILDS=0",
-        *(f"--old-file={path.name}" for path in runtime),
+        *(str(find_tool("verilator")), "--cc", "--exe", "--Mdir", ".", "--prefix", "Vtop"),
+        *("-Wno-fatal", "--no-decoration", "-o", _PROGRAM, "--top-module", top, *options),
+        *(name for name in files if name not in programs),
+        GLIBC_TUNABLES=_MALLOC_SETTINGS,
+    )
+    classes = (folder / "Vtop_classes.mk").read_text()
+    runtime = [f"{name}.o" for name in re.findall(r"^\s+(verilated\w*)", classes, re.MULTILINE)]
+    for name in runtime:
+        _share(folder, name, f"OPT_GLOBAL={'-O1' if name in _HOT_OBJECTS else '-O0'}")
+    # The compiler ignores a precompiled header that was made with other switches.
+    switches = re.findall(r"^VM_(?:COV|TIMING|TRACE|VPI).*", classes, re.MULTILINE)
+    level = f"OPT_FAST={optimisation}"
+    header = _share(folder, "prelude.h.fast.gch", level, _PRELUDE, *switches)
+    header.rename(folder / "prelude.h.gch")
+    _run(
+        folder,
+        *("make", "-f", "Vtop.mk", "-f", "rules.mk", level, "VM_PARALLEL_BUILDS=0"),
+        *(f"--old-file={name}" for name in runtime),
     )
 
 
-def _runtime_objects(folder: Path) -> list[Path]:
-    """Verilator's own library, which costs more to compile than most designs and is shared."""
-    switches = (folder / "Vtop_classes.mk").read_text().splitlines()
-    needs = [
-        line
-        for line in switches
-        if line.startswith(("VM_COV", "VM_TIMING", "VM_TRACE", "VM_VPI"))
-        or line.strip().startswith("verilated")
-    ]
+def _share(folder: Path, target: str, setting: str, *depends_on: str) -> Path:
+    """Links into `folder` a part of Verilator's library, which is made once for all designs."""
 
     def fill(directory: Path) -> None:
-        (folder / "runtime.mk").write_text(_RUNTIME_RULE)
-        _run(folder, "make", "-f", "Vtop.mk", "-f", "runtime.mk", "OPT_GLOBAL=-O0", "runtime")
-        for path in folder.glob("verilated*.o"):
-            shutil.copy(path, directory)
+        _run(folder, "make", "-f", "Vtop.mk", setting, target)
+        shutil.move(folder / target, directory)
 
-    key = digest(_verilator_identity(), *needs)
-    return sorted(cached_directory("verilator-runtime", key, fill).glob("*.o"))
+    key = digest(_verilator_identity(), target, setting, *depends_on)
+    (folder / target).symlink_to(cached_directory("verilator-runtime", key, fill) / target)
+    return folder / target
 
 
 @functools.cache
@@ -76,11 +103,11 @@ def _verilator_identity() -> str:
     return verilator + _run(None, verilator, "--version")
 
 
-def _run(folder: Path | None, *command: str) -> str:
+def _run(folder: Path | None, *command: str, **variables: str) -> str:
     result = subprocess.run(
         command,
         cwd=folder,
-        env=tool_environment("verilator"),
+        env=variables | tool_environment("verilator"),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
