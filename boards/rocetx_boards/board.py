@@ -10,6 +10,7 @@ from amaranth.build.run import BuildPlan
 
 from rocetx.config import Config
 
+from .example import VerilogSource
 from .tools import Progress
 
 
@@ -54,7 +55,7 @@ class Board(ABC):
         """A fresh Amaranth platform, for designs of your own too."""
 
     @abstractmethod
-    def plan(self, config: Config) -> BuildPlan:
+    def plan(self, config: Config, source: VerilogSource | None = None) -> BuildPlan:
         """The files of the example design's project."""
 
     @abstractmethod

@@ -1,14 +1,16 @@
 """From a board and a configuration to a project and its bitstream."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rocetx.config import Config
-from rocetx.errors import CheckFailed, RocetxError
+from rocetx.errors import CheckFailed, ConfigError, RocetxError
 
 from .board import Board
 from .configuration import fit
+from .example import VerilogSource
 from .tools import Progress
 
 
@@ -27,19 +29,24 @@ def build(
     config: Config | None = None,
     directory: str | os.PathLike[str] | None = None,
     *,
+    sources: Sequence[str | os.PathLike[str]] = (),
     run: bool = True,
     progress: Progress = lambda step, seconds: None,
 ) -> BuildResult:
     """Writes the example design's project and, with `run` and the tools, makes its bitstream.
 
-    Raises `CheckFailed` if a tool fails or timing is not met.
+    `sources` are the Verilog files of a data source, its top module's first. Raises `CheckFailed`
+    if a tool fails or timing is not met.
     """
     folder = board.default_directory if directory is None else Path(directory)
     if folder.exists() and not folder.is_dir():
         raise RocetxError(f"{folder} is a file. Name a folder to write into.")
     config, notes = fit(board, config)
+    source = VerilogSource.read(sources) if sources else None
+    if source:
+        notes += _fit_source(config)
     progress("Amaranth", 0)
-    plan = board.plan(config)
+    plan = board.plan(config, source)
     folder.mkdir(parents=True, exist_ok=True)
     plan.extract(folder)
     script, bitstream = folder / f"{plan.script}.sh", folder / board.bitstream_name
@@ -55,3 +62,10 @@ def build(
     if not bitstream.exists():
         raise CheckFailed(f"The tools wrote no {bitstream}. See the .out files beside it.")
     return BuildResult(config, script, bitstream, notes)
+
+
+def _fit_source(config: Config) -> list[str]:
+    if config.core.input != "stream":
+        raise ConfigError('core.input: a source of your own is a stream. Set input = "stream".')
+    keys = sorted(key for key in config.board.model_fields_set if key.startswith("pattern_"))
+    return [f"Your source replaces the pattern, so board.{key} is ignored." for key in keys]

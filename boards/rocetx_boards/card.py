@@ -17,6 +17,7 @@ from .board import Board, FlashRequest
 from .card_facts import CardFacts
 from .card_platform import CardPlatform
 from .card_top import CardTop, init_mhz
+from .example import VerilogSource
 from .tools import Progress, find_vivado, first_error, run_step
 
 _BATCH = ("-mode", "batch", "-nojournal", "-nolog", "-notrace", "-source")
@@ -62,7 +63,7 @@ class Card(Board):
     def platform(self) -> CardPlatform:
         return CardPlatform(self.facts)
 
-    def plan(self, config: Config) -> BuildPlan:
+    def plan(self, config: Config, source: VerilogSource | None = None) -> BuildPlan:
         platform, facts = self.platform(), self.facts
         platform.add_file("cmac_ip.tcl", ip_script(cmac.IP_MODULE))
         platform.add_file("crossings.xdc", crossing_constraints(cmac.CLOCK_MHZ))
@@ -74,7 +75,7 @@ class Card(Board):
             "source cmac_ip.tcl",
         ]
         return platform.prepare(
-            CardTop(config),
+            CardTop(config, source),
             self.design_name,
             emit_src=False,
             script_after_read="\n".join(create_ip),

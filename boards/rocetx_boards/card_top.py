@@ -9,7 +9,7 @@ from rocetx.mac import Cmac
 
 from .card_facts import CardFacts
 from .card_platform import CardPlatform
-from .example import ExampleDesign
+from .example import ExampleDesign, VerilogSource
 from .pins import drive, sense
 
 _MAX_INIT_MHZ = 125
@@ -27,8 +27,8 @@ def init_mhz(facts: CardFacts) -> float:
 class CardTop(Elaboratable):
     """The whole design runs on the CMAC's transmit clock, which needs no cable."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, source: VerilogSource | None) -> None:
+        self._config, self._source = config, source
 
     def elaborate(self, platform: CardPlatform) -> Module:
         m = Module()
@@ -59,7 +59,7 @@ class CardTop(Elaboratable):
                 "gt_txn_out": qsfp.tx.n,
             },
         )
-        m.submodules.example = example = ExampleDesign(self._config, mac)
+        m.submodules.example = example = ExampleDesign(self._config, mac, self._source)
         m.d.comb += [sync.clk.eq(mac.mac_clk), sync.rst.eq(mac.mac_rst)]
 
         uart = platform.request("uart", dir="-")

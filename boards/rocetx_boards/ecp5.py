@@ -16,6 +16,7 @@ from rocetx.mac import rgmii
 from . import openfpgaloader
 from .board import Board, FlashRequest
 from .ecp5_top import CLOCK_MHZ, RGMII_MHZ, Ecp5Top
+from .example import VerilogSource
 from .large_rams import LargeRamPlatform
 from .tools import Progress, first_error, run_step
 
@@ -68,9 +69,9 @@ class Ecp5Board(Board):
             platform.add_resources([Resource(f"{role}_led", 0, *pins, led.attrs)])
         return platform
 
-    def plan(self, config: Config) -> BuildPlan:
+    def plan(self, config: Config, source: VerilogSource | None = None) -> BuildPlan:
         return self.platform().prepare(
-            Ecp5Top(config, tx_clock_delay_ns=self.tx_clock_delay_ns),
+            Ecp5Top(config, source, tx_clock_delay_ns=self.tx_clock_delay_ns),
             self.design_name,
             emit_src=False,
             # There is room and slack to spare. The default router does not finish a dense core.

@@ -9,7 +9,7 @@ from amaranth.lib import cdc
 from rocetx.config import Config
 from rocetx.mac import RgmiiMac
 
-from .example import ExampleDesign
+from .example import ExampleDesign, VerilogSource
 from .pins import drive, sense
 
 CLOCK_MHZ, RGMII_MHZ = 50, 125
@@ -21,8 +21,10 @@ _DELAY_TAP_NS = 0.025
 class Ecp5Top(Elaboratable):
     """Needs the resources `rgmii`, `link_led` and `activity_led`, and a 100 MHz default clock."""
 
-    def __init__(self, config: Config, *, tx_clock_delay_ns: float) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, source: VerilogSource | None, *, tx_clock_delay_ns: float
+    ) -> None:
+        self._config, self._source = config, source
         self._tx_clock_delay_ns = tx_clock_delay_ns
 
     def elaborate(self, platform: Platform) -> Module:
@@ -30,7 +32,7 @@ class Ecp5Top(Elaboratable):
         phy = platform.request("rgmii", dir="-")
         self._make_clocks(m, platform, phy)
         mac = RgmiiMac()
-        m.submodules.example = example = ExampleDesign(self._config, mac)
+        m.submodules.example = example = ExampleDesign(self._config, mac, self._source)
         self._connect_phy(m, mac, phy)
 
         uart = platform.request("uart", dir="-")

@@ -38,7 +38,7 @@ def plan_once(name, config, plan=Card.plan):
 
 @pytest.fixture(autouse=True)
 def shared_plans(monkeypatch):
-    monkeypatch.setattr(Card, "plan", lambda card, config: plan_once(card.name, config))
+    monkeypatch.setattr(Card, "plan", lambda card, config, _: plan_once(card.name, config))
 
 
 def build(name, folder, *options):

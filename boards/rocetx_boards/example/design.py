@@ -1,5 +1,6 @@
 """The core between a pattern source and a MAC, with its registers on a UART."""
 
+from amaranth.build import Platform
 from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect
@@ -12,6 +13,7 @@ from .pattern_source import PatternSource
 from .registers import ExampleRegisters
 from .uart import Uart
 from .uart_bridge import UartBridge
+from .verilog_source import VerilogSource
 
 _BLINK_SECONDS = 0.1
 
@@ -19,11 +21,11 @@ _BLINK_SECONDS = 0.1
 class ExampleDesign(wiring.Component):
     """Everything but pins and clocks, in the `sync` domain. `mac` becomes a submodule.
 
-    The pattern goes to queue pair 0. Inputs of the core that are not named here stay at 0.
+    Without a `source`, the pattern goes to queue pair 0. The core's other inputs stay at 0.
     """
 
-    def __init__(self, config: Config, mac: Cmac | RgmiiMac) -> None:
-        self._config, self._mac = config, mac
+    def __init__(self, config: Config, mac: Cmac | RgmiiMac, source: VerilogSource | None) -> None:
+        self._config, self._mac, self._source = config, mac, source
         super().__init__(
             {
                 "uart_rx": In(1, init=1),
@@ -33,7 +35,7 @@ class ExampleDesign(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: Platform) -> Module:
         m = Module()
         m.submodules.mac = mac = self._mac
         m.submodules.core = core = Core(self._config)
@@ -41,12 +43,14 @@ class ExampleDesign(wiring.Component):
         connect(m, mac.m_axis_rx, core.s_axis_rx)
         m.d.comb += [core.link_down.eq(mac.link_down), core.pause_req.eq(mac.pause_req)]
         registers = self._add_registers(m, core)
-        self._add_data_source(m, core, registers)
+        if self._source:
+            m.submodules.source = self._source.instance(core, platform)
+        else:
+            self._add_pattern(m, core, registers)
         self._drive_leds(m)
         return m
 
-    def _add_data_source(self, m: Module, core: Core, registers: ExampleRegisters) -> None:
-        """Your own data goes here."""
+    def _add_pattern(self, m: Module, core: Core, registers: ExampleRegisters) -> None:
         settings = self._config.core
         m.submodules.source = source = PatternSource(
             width=settings.width, clock_mhz=settings.clock_mhz

@@ -14,6 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("board", metavar="BOARD", help="a name from `rocetx boards`, or a card's .toml file")
     add("--config", type=Path, metavar="FILE", help="default: a stream from 192.0.2.1, by RDMA CM")
+    add(
+        "--source",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="Verilog that sends your data, not the pattern; repeat it, with the top module first",
+    )
     add("-o", "--output", type=Path, metavar="DIR", help="default: build/BOARD")
     add("--no-run", action="store_true", help="only write the project")
 
@@ -22,18 +29,22 @@ def run(args: argparse.Namespace) -> int:
     board = find_board(args.board)
     config = load_config(args.config) if args.config else None
     with step_progress() as progress:
-        result = build(board, config, args.output, run=not args.no_run, progress=progress)
+        result = build(
+            board, config, args.output, sources=args.source, run=not args.no_run, progress=progress
+        )
     for note in result.notes:
         print(note)
     if result.bitstream is None:
         folder = shlex.quote(str(result.script.parent))
         print("Wrote the project, but no bitstream. To make it, here or on another machine:")
-        print(f"  cd {folder} && sh {result.script.name}")
-        return 0
-    elsewhere = ["--bitstream", str(result.bitstream)] if args.output else []
-    print(f"Wrote {result.bitstream}. Next:")
+        print(f"  (cd {folder} && sh {result.script.name})")
+        print("Then:")
+    else:
+        print(f"Wrote {result.bitstream}. Next:")
+    elsewhere = ["--bitstream", str(args.output / board.bitstream_name)] if args.output else []
+    use = ["-o", "data.bin"] if args.source else ["--verify"]
     print(" ", shlex.join(["rocetx", "flash", args.board, *elsewhere]))
-    print(" ", shlex.join(["rocetx", "recv", *_sender(result.config, args.config), "--verify"]))
+    print(" ", shlex.join(["rocetx", "recv", *_sender(result.config, args.config), *use]))
     return 0
 
 

@@ -64,6 +64,7 @@ def _parameters(config: Config) -> dict[str, object]:
         "LANES": core.width // 8,
         "QPS": len(config.qp),
         "STREAM": int(is_stream),
+        "INPUT_FIFO": int(core.input_fifo_kib is not None),
         "TRANSPORT": f'"{qp.transport}"',
         "LONGEST": min(longest, _LONGEST_MESSAGE),
         "PATIENCE": _PATIENCE_CYCLES + round(paced_cycles),

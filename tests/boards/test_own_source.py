@@ -1,0 +1,158 @@
+"""The quick start: a source in Verilog, in the testbench, on a board and in a top level."""
+
+import functools
+import re
+import struct
+import subprocess
+import tempfile
+
+import pytest
+
+from rocetx.config import Config, load_config
+from rocetx.export import generate, verilog
+from rocetx_cli.main import main
+from rocetx_sim.generated import generated_verilog
+from rocetx_sim.toolchain import find_tool
+
+from ..support import EXAMPLES
+
+COUNTER = (EXAMPLES / "counter_source.v").read_text()
+BYTES = 9000
+MULTICAST = """
+[core]
+input = "stream"
+[local]
+mac = "02:00:00:00:00:01"
+ip = "192.0.2.1"
+answer_arp = false
+answer_ping = false
+[[qp]]
+transport = "ud"
+qpn = 0x11
+remote_ip = "239.1.2.3"
+"""
+
+
+@functools.cache
+def ring_core(**keys):
+    peer = {"remote_ip": "192.0.2.2", "remote_mac": "02:00:00:00:00:02", "remote_qpn": 0x42}
+    ring = {"ring_address": 64, "ring_rkey": 5, "ring_slot_bytes": 4096, "ring_slots": 2}
+    silent = {"answer_arp": False, "answer_ping": False}
+    config = Config(
+        core={"width": 64, "clock_mhz": 50, "input": "stream", "registers": False, **keys},
+        local={"mac": "02:00:00:00:00:01", "ip": "192.0.2.1", **silent},
+        qp=[{"transport": "rc", "qpn": 0x11, **peer, **ring}],
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        files = {path.name: path.read_text() for path in generate(config, folder)}
+    return files["rocetx_core.v"], files["rocetx_core_tb.v"].replace(
+        "waited < PATIENCE", "waited < 2000"
+    )
+
+
+def icarus(folder, texts, *options):
+    """What the compiler has to say."""
+    for index, text in enumerate(texts):
+        (folder / f"{index}.v").write_text(text)
+    files = [f"{index}.v" for index in range(len(texts))]
+    command = [find_tool("iverilog"), "-g2005", "-o", "tb", *options, *files]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def verdict(folder, source, **keys):
+    macros = ("-DROCETX_SOURCE=counter_source", f"-DROCETX_BYTES={BYTES}")
+    assert icarus(folder, [*ring_core(**keys), source], *macros) == ""
+    command = [find_tool("iverilog").with_name("vvp"), "tb"]
+    output = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600).stdout
+    (line,) = re.findall("(?m)^(?:PASS|FAIL).*", output)
+    return line
+
+
+@pytest.mark.parametrize(
+    ("source", "keys"),
+    [
+        (COUNTER, {}),
+        (COUNTER.replace("beat == BEATS - 1", "0"), {"message_bytes": 5000, "input_fifo_kib": 16}),
+    ],
+    ids=["packets", "endless-with-fifo"],
+)
+def test_the_testbench_delivers_a_source(source, keys, tmp_path):
+    assert verdict(tmp_path, source, **keys) == f"PASS: {BYTES} bytes arrived intact"
+    words = range(BYTES // 4)
+    assert (tmp_path / "rocetx_core_tb.bin").read_bytes() == struct.pack(f"<{len(words)}I", *words)
+
+
+@pytest.mark.parametrize(
+    ("sound", "faulty", "fault"),
+    [
+        ("if (m_axis_tready)", "", "changed a beat before tready"),
+        ("first_word <= 0;", "", "a byte of tdata is unknown"),
+        ("beat <= 0;", "", "tlast or tdest is unknown"),
+        ("{WIDTH / 8{1'b1}}", "5", "has a hole"),
+        ("m_axis_tvalid = !rst", "m_axis_tvalid = 0", "the source has stopped"),
+    ],
+)
+def test_the_testbench_finds_a_faulty_source(sound, faulty, fault, tmp_path):
+    assert COUNTER.count(sound) == 1
+    assert re.match(f"FAIL: .*{fault}", verdict(tmp_path, COUNTER.replace(sound, faulty)))
+
+
+def build(folder, *sources, config=MULTICAST):
+    (folder / "core.toml").write_text(config)
+    words = ["build", "ecpix5", "--no-run", "--config", folder / "core.toml", "-o", folder / "out"]
+    return main([*map(str, words), *(f"--source={each}" for each in sources)])
+
+
+def test_a_board_takes_the_source_in_the_patterns_place(tmp_path, capsys):
+    (tmp_path / "sizes.vh").write_text("// included by some sources\n")
+    config = MULTICAST + "[board]\npattern_gbps = 0.5\n"
+    assert build(tmp_path, EXAMPLES / "counter_source.v", tmp_path / "sizes.vh", config=config) == 0
+    said, project = capsys.readouterr().out, tmp_path / "out"
+    assert "board.pattern_gbps is ignored" in said and "-o data.bin" in said
+    assert (project / "source" / "sizes.vh").exists()
+    assert (project / "source" / "counter_source.v").read_text() == COUNTER
+    script = (project / "rocetx_ecpix5.ys").read_text()
+    assert re.search(r"read_verilog +source/counter_source\.v", script)
+    cell = re.search(
+        r"(?s)cell \\counter_source .*?\bend\b", (project / "rocetx_ecpix5.il").read_text()
+    )
+    assert dict(re.findall(r"parameter \\(\w+) (\d+)", cell[0])) == {"WIDTH": "32", "QPS": "1"}
+    ports = re.findall(r"(?m)^  (?:in|out)put +wire +(?:\[.*?\] +)?(\w+)", COUNTER)
+    assert sorted(re.findall(r"connect \\(\w+)", cell[0])) == sorted(ports)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("adc.v", COUNTER, "has no module adc"),
+        ("counter_source.v", COUNTER.replace("m_axis_tdest", "dest"), "lacks m_axis_tdest"),
+        ("counter_source.vhd", COUNTER, "give a .v, .sv"),
+        ("a; exit.v", COUNTER, "only letters"),
+        ("absent.v", None, "cannot be read"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_source_that_cannot_work_is_refused(name, text, words, tmp_path, capsys):
+    if text:
+        (tmp_path / name).write_text(text)
+    assert build(tmp_path, tmp_path / name) == 2
+    assert words in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_source_needs_stream_input_and_names_of_its_own(tmp_path, capsys):
+    source = EXAMPLES / "counter_source.v"
+    assert build(tmp_path, source, config=MULTICAST.replace('"stream"', '"work"')) == 2
+    assert 'Set input = "stream"' in capsys.readouterr().err
+    assert build(tmp_path, source, source) == 2
+    assert "Two source files are named" in capsys.readouterr().err
+
+
+def test_the_top_level_fits_the_ports_of_its_blocks(tmp_path):
+    config = load_config(EXAMPLES / "stream.toml")
+    blocks = (generated_verilog(config), verilog(config, "cmac"))
+    shells = [text[: text.index("\n);\n")] + "\n);\nendmodule\n" for text in blocks]
+    top = (EXAMPLES / "top.v").read_text()
+    assert icarus(tmp_path, [top, COUNTER, *shells], "-Wall") == ""
+    loose = top.replace(".s_axis_rx_tuser(rx_tuser), ", "")
+    assert "s_axis_rx_tuser" in icarus(tmp_path, [loose, COUNTER, *shells], "-Wall")
