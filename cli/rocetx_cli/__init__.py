@@ -1,1 +1,1 @@
-"""The `rocetx` command."""
+"""The `rocetx` command. Its Python names are internal."""

@@ -1,5 +1,7 @@
 """Errors that a user can act on. Their text names the cause and the cure."""
 
+__all__ = ["CheckFailed", "ConfigError", "RocetxError"]
+
 
 class RocetxError(Exception):
     """A bad call, unreadable input or a missing tool."""

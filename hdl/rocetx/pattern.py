@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
-__all__ = ["MULTIPLIER", "Checker", "Fault", "generate", "word_offset"]
+__all__ = ["Checker", "Fault", "generate"]
 
 MULTIPLIER = 0x9E3779B97F4A7C15
 MAX_FAULTS = 1000

@@ -1,1 +1,1 @@
-"""The host side: receiver, capture checker and register driver."""
+"""The host side: receiver, capture checker, doctor, register driver and switch client."""

@@ -1,1 +1,1 @@
-"""Simulation: the reference model, benches and peers."""
+"""Simulation: the reference model, benches and peers. All of it is internal."""

@@ -14,9 +14,9 @@ from rocetx.errors import RocetxError
 from rocetx.export.design import check_name
 from rocetx.gateware import Core
 
-_PARAMETERS = ("WIDTH", "QPS")
+PARAMETERS = ("WIDTH", "QPS")
 _FIELDS = ("data", "keep", "last", "dest")
-_PORTS = ("clk", "rst", *(f"m_axis_t{role}" for role in (*_FIELDS, "valid", "ready")), "qp_ready")
+PORTS = ("clk", "rst", *(f"m_axis_t{role}" for role in (*_FIELDS, "valid", "ready")), "qp_ready")
 #: It goes into Tcl and into Yosys's script as it is.
 _FILE_NAME = re.compile(r"\w[\w.-]*\.s?vh?", re.ASCII)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -78,5 +78,5 @@ def _check_top(path: Path, contents: bytes) -> None:
         )
     check_name(path.stem)
     words = set(re.findall(r"\w+", text))
-    if missing := [name for name in _PARAMETERS + _PORTS if name not in words]:
+    if missing := [name for name in PARAMETERS + PORTS if name not in words]:
         raise RocetxError(f"{path} lacks {', '.join(missing)}. {_MODEL}.")

@@ -1,4 +1,4 @@
-"""What stands between the core and the wire."""
+"""What stands between the core and the wire. Internal: the Verilog blocks are the interface."""
 
 from .adapter import MacAdapter
 from .cmac import Cmac

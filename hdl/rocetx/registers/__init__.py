@@ -1,4 +1,7 @@
-"""The register map. The logic, the C header, the driver and the reference derive from it."""
+"""The register map. The logic, the C header, the driver and the reference derive from it.
+
+The registers are stable; these Python names are internal.
+"""
 
 from .model import Access, Field, Register
 from .table import (
