@@ -25,5 +25,7 @@ def generated_verilog(config: Config, block: Literal["core", "icrc"] = "core") -
 @functools.cache
 def _generator() -> str:
     files = sorted(Path(rocetx.__file__).parent.rglob("*"))
-    sources = [path.read_bytes() for path in files if path.is_file() and path.suffix != ".pyc"]
+    sources = [
+        path.read_bytes() for path in files if path.is_file() and path.parent.name != "__pycache__"
+    ]
     return digest(metadata.version("amaranth"), *sources)

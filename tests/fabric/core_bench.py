@@ -64,8 +64,19 @@ class Bench(CoreBench):
     async def throttled_mbps(self):
         return await self.registers.read("QP_THROTTLED") / 1000
 
-    async def wait_until(self, cycle):
-        await self.cycles(max(0, round(cycle) - self.cycle))
+    async def follow(self, model, *steps):
+        """Each step is a time in µs, at which the rate must be the model's, and whether a CNP
+        then comes."""
+        origin = self.cycle
+        for microseconds, notified in steps:
+            due = round(origin + microseconds * self.cycles_per_us)
+            await self.cycles(max(0, due - self.cycle))
+            model.advance(microseconds)
+            expected = pytest.approx(model.rate * model.throttled, rel=1e-3)
+            assert await self.throttled_mbps() == expected, model.history
+            if notified:
+                self.notify()
+                model.notify()
 
 
 @cocotb.test()
@@ -141,15 +152,7 @@ async def each_queue_pair_keeps_its_own_rate_beside_the_others(dut):
 async def cnps_set_the_rate_on_the_wire(dut):
     bench = await Bench(dut).start()
     model = ReactionPoint(bench.config)
-    origin = bench.cycle
-    for microseconds, notified in ((0, 1), (20, 1), (75, 0), (130, 0), (185, 1), (200, 0)):
-        await bench.wait_until(origin + microseconds * bench.cycles_per_us)
-        model.advance(microseconds)
-        expected = pytest.approx(model.rate * model.throttled, rel=1e-3)
-        assert await bench.throttled_mbps() == expected, model.history
-        if notified:
-            bench.notify()
-            model.notify()
+    await bench.follow(model, (0, 1), (20, 1), (75, 0), (130, 0), (185, 1), (200, 0))
     assert model.history == ["cut", "cut", "recovery", "recovery", "cut"]
     assert [await bench.registers.read(name) for name in ("CNPS", "RATE_CUTS")] == [3, 3]
 
@@ -175,15 +178,8 @@ async def the_parameters_are_registers(dut):
     config = Config.model_validate(table)
     await bench.registers.stage(config, psn=False)
     await bench.registers.apply()
-    model, origin = ReactionPoint(config), bench.cycle
-    for microseconds, notified in ((0, 1), (7, 1), (14, 0), (32, 0), (52, 1), (58, 0)):
-        await bench.wait_until(origin + microseconds * bench.cycles_per_us)
-        model.advance(microseconds)
-        expected = pytest.approx(model.rate * model.throttled, rel=1e-3)
-        assert await bench.throttled_mbps() == expected, model.history
-        if notified:
-            bench.notify()
-            model.notify()
+    model = ReactionPoint(config)
+    await bench.follow(model, (0, 1), (7, 1), (14, 0), (32, 0), (52, 1), (58, 0))
     assert model.history == ["cut", "cut", "additive", "additive", "cut"]
 
 

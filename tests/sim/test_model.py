@@ -4,12 +4,16 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scapy.contrib.roce import BTH
-from scapy.layers.inet import IP
+from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 from rocetx.config import Config
 from rocetx_sim.bulk.fast_receiver import FastReceiver
+from rocetx_sim.icrc import icrc
 from rocetx_sim.model import Dropped, Receiver, Request, Sender, Status, icrc_of
 from rocetx_sim.model.layers import without_ethernet_padding
 from rocetx_sim.peer import Opcode
@@ -90,6 +94,19 @@ def test_the_icrc_of_real_nics(name):
     frames = [frame for frame in frames_of(nic_capture(name))[:200] if BTH in Ether(frame)]
     verdicts = {icrc_of(frame) == frame[-4:] for frame in map(without_ethernet_padding, frames)}
     assert verdicts == {name in NIC_CAPTURES}
+
+
+@given(st.booleans(), st.randoms(use_true_random=True), st.integers(0, 40))
+def test_the_quick_icrc_is_scapys(ipv6, rng, words):
+    bits = rng.getrandbits
+    if ipv6:
+        ip = IPv6(src="2001:db8::1", dst="2001:db8::2", tc=bits(8), fl=bits(20), hlim=bits(8))
+    else:
+        ip = IP(src="192.0.2.1", dst="192.0.2.2", tos=bits(8), id=bits(16), ttl=bits(8))
+    udp = UDP(sport=bits(16), dport=4791, chksum=bits(16))
+    bth = BTH(opcode=bits(8), fecn=bits(1), becn=bits(1), resv6=bits(6), psn=bits(24))
+    packet, size = bytes(ip / udp / bth / rng.randbytes(4 * words)), len(ip)
+    assert icrc(packet[:size], packet[size:-4]) == packet[-4:]
 
 
 @pytest.mark.parametrize("ip_version", [4, 6])

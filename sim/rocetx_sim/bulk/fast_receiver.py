@@ -1,15 +1,15 @@
 """The rules of the scapy receiver without scapy, and a few hundred times faster."""
 
 import struct
-import zlib
 from typing import NamedTuple
 
 from rocetx.addressing import mac_number
 from rocetx.config import Config
 
+from ..icrc import icrc
+
 _UDP_AND_BTH = struct.Struct("!2xHH2xBBHII")
 _RETH = struct.Struct("!QII")
-_ONES = b"\xff"
 
 ACCESS_FAULT = "R_Key or bounds"
 
@@ -55,16 +55,6 @@ _OPCODES = {
     "uc": dict(enumerate(_OPERATIONS, 0x20)),
     "ud": dict(enumerate(_OPERATIONS[4:6], 0x64)),
 }
-
-
-def icrc(ip: bytes, udp: bytes) -> bytes:
-    """Of an IP header, and a UDP datagram up to its ICRC."""
-    if len(ip) == 20:
-        masked = ip[:1] + _ONES + ip[2:8] + _ONES + ip[9:10] + _ONES * 2 + ip[12:]
-    else:
-        masked = b"\x6f\xff\xff\xff" + ip[4:7] + _ONES + ip[8:]
-    masked = _ONES * 8 + masked + udp[:6] + _ONES * 2 + udp[8:12] + _ONES
-    return zlib.crc32(udp[13:], zlib.crc32(masked)).to_bytes(4, "little")
 
 
 class FastReceiver:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from rocetx.addressing import mac_number
 from rocetx.config import Config
 
-from .fast_receiver import ACCESS_FAULT, FastReceiver, Packet, Parsed, Refused, icrc
+from ..icrc import icrc
+from .fast_receiver import ACCESS_FAULT, FastReceiver, Packet, Parsed, Refused
 
 NO_CREDIT_LIMIT = 31
 RNR_NAK, SEQUENCE_ERROR, INVALID_REQUEST, ACCESS_ERROR = 0x20, 0x60, 0x61, 0x62

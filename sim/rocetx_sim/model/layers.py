@@ -1,11 +1,15 @@
 """The headers that scapy lacks, and its ICRC for a frame of raw bytes."""
 
+from collections.abc import Sequence
+
 from scapy.contrib.roce import BTH
 from scapy.fields import ByteField, IntField, X3BytesField, XIntField, XLongField
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from scapy.packet import Packet
+
+from ..icrc import icrc
 
 ROCE_PORT = 4791
 PSN_MODULUS = 1 << 24
@@ -39,19 +43,45 @@ def extension_headers(opcode_name: str) -> list[type[Packet]]:
 
 def without_ethernet_padding(frame: bytes) -> bytes:
     """scapy would count the padding into the ICRC."""
-    packet = Ether(frame)
+    return frame[: unpadded_size(Ether(frame))]
+
+
+def unpadded_size(packet: Packet) -> int:
     if IP in packet:
         ip, length = packet[IP], packet[IP].len
     elif IPv6 in packet:
         ip, length = packet[IPv6], 40 + packet[IPv6].plen
     else:
-        return frame
-    return frame[: len(frame) - len(ip.original) + length]
+        return len(packet.original)
+    return int(len(packet.original) - len(ip.original) + length)
 
 
 def icrc_of(frame: bytes) -> bytes:
     """The four bytes in which a RoCEv2 frame without Ethernet padding should end."""
     return bytes(Ether(frame)[UDP][BTH].compute_icrc(b""))
+
+
+class Envelope:
+    """Headers from Ethernet to UDP. scapy is slow, so it builds them once for each length."""
+
+    def __init__(self, headers: Sequence[Packet]) -> None:
+        self._headers = stack(*headers)
+        self._ip_bytes = 20 if IP in self._headers else 40
+        self._built: dict[int, bytes] = {}
+
+    def frame(self, bth: Packet, body: bytes) -> bytes:
+        """With the ICRC, and without Ethernet padding."""
+        bth.icrc = 0
+        transport = bytes(bth)[:-4] + body
+        size = len(transport) + 4
+        if size not in self._built:
+            udp = self._headers[UDP]
+            udp.add_payload(bytes(size))
+            self._built[size] = bytes(self._headers)[:-size]
+            udp.remove_payload()
+        outer = self._built[size]
+        ip, udp_header = outer[-8 - self._ip_bytes : -8], outer[-8:]
+        return outer + transport + icrc(ip, udp_header + transport)
 
 
 def stack(outermost: Packet, *inner: Packet | bytes) -> Packet:

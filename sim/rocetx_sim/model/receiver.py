@@ -12,6 +12,7 @@ from scapy.utils import checksum
 
 from rocetx.config import Config
 
+from ..icrc import icrc
 from .layers import (
     DETH,
     OPCODE_NAMES,
@@ -20,11 +21,11 @@ from .layers import (
     ROCE_PORT,
     ImmDt,
     extension_headers,
-    icrc_of,
-    without_ethernet_padding,
+    unpadded_size,
 )
 
 ACCESS_FAULT = "R_Key or bounds"
+_HEADER_BYTES = {layer: len(layer()) for layer in (DETH, RETH, ImmDt)}
 
 
 class Dropped(Exception):
@@ -102,7 +103,7 @@ class Receiver:
         _require(keys[0] & 0x7FFF == keys[1] & 0x7FFF and max(keys) >= 0x8000, "P_Key")
         rest, headers = bytes(bth.payload), {}
         for layer in extension_headers(name):
-            size = len(layer())
+            size = _HEADER_BYTES[layer]
             _require(len(rest) >= size, "missing header")
             headers[layer], rest = layer(rest[:size]), rest[size:]
         _require(len(rest) % 4 == 0 and len(rest) >= bth.padcount, "pad")
@@ -111,10 +112,10 @@ class Receiver:
 
     def _check_outer_headers(self, frame: bytes) -> Packet:
         _require(len(frame) >= 14, "runt")
-        frame = without_ethernet_padding(frame)
-        ether = Ether(frame) if len(frame) >= 14 else None
-        if ether is None or BTH not in ether:
-            raise Dropped("not RoCEv2")
+        ether = Ether(frame)
+        if (size := unpadded_size(ether)) < len(frame):
+            ether = Ether(frame[:size])
+        _require(BTH in ether, "not RoCEv2")
         _require(ether.dst == self._qp.remote_mac, "MAC address")
         tagged = ether.type == 0x8100
         _require((ether[Dot1Q].vlan if tagged else 0) == (self._qp.vlan or 0), "VLAN")
@@ -132,7 +133,8 @@ class Receiver:
         udp = ip.payload
         _require(udp.dport == ROCE_PORT, "UDP port")
         _require(udp.len == udp_bytes == len(udp.original) >= 24, "IP or UDP length")
-        _require(icrc_of(frame) == frame[-4:], "ICRC")
+        ip_header, datagram = ip.original[:-udp_bytes], udp.original
+        _require(icrc(ip_header, datagram[:-4]) == datagram[-4:], "ICRC")
         return udp[BTH]
 
     def place(self, packet: Parsed) -> Landed:

@@ -13,9 +13,9 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.packet import Packet
 
-from rocetx.config import Config
+from rocetx.config import Config, LocalConfig, QpConfig
 
-from .layers import MIN_FRAME_BYTES, OPCODES, PSN_MODULUS, ROCE_PORT, stack
+from .layers import MIN_FRAME_BYTES, OPCODES, PSN_MODULUS, ROCE_PORT, Envelope
 from .receiver import ACCESS_FAULT, Dropped, Landed, Parsed, Receiver
 
 # fmt: off
@@ -140,17 +140,11 @@ class Responder:
 
     def frame(self, opcode_name: str, psn: int, body: bytes = b"") -> bytes:
         """Any packet from this end to the core."""
-        local, qp = self.config.local, self.qp
-        headers: list[Packet] = [Ether(src=qp.remote_mac, dst=local.mac)]
-        if qp.vlan is not None:
-            headers.append(Dot1Q(prio=qp.priority, vlan=qp.vlan))
-        ends = {"src": str(qp.remote_ip), "dst": str(local.ip)}
-        headers.append(IP(**ends, id=0, flags="DF") if local.ip.version == 4 else IPv6(**ends))
-        udp = UDP(sport=qp.udp_source_port, dport=ROCE_PORT, chksum=0)
+        qp = self.qp
         bth = BTH(
             opcode=OPCODES[opcode_name], migreq=1, pkey=qp.pkey, dqpn=qp.qpn, psn=psn % PSN_MODULUS
         )
-        return bytes(stack(*headers, udp, bth, body)).ljust(MIN_FRAME_BYTES, b"\0")
+        return _envelope(self.config.local, qp).frame(bth, body).ljust(MIN_FRAME_BYTES, b"\0")
 
     def read(self, address: int, length: int) -> bytes:
         """Memory that was never written holds zeros."""
@@ -196,3 +190,13 @@ class Responder:
         # It acknowledges all before it.
         self._owed = 0
         return self.answer(syndrome, self.expected_psn)
+
+
+@functools.lru_cache(256)
+def _envelope(local: LocalConfig, qp: QpConfig) -> Envelope:
+    headers: list[Packet] = [Ether(src=qp.remote_mac, dst=local.mac)]
+    if qp.vlan is not None:
+        headers.append(Dot1Q(prio=qp.priority, vlan=qp.vlan))
+    ends = {"src": str(qp.remote_ip), "dst": str(local.ip)}
+    headers.append(IP(**ends, id=0, flags="DF") if local.ip.version == 4 else IPv6(**ends))
+    return Envelope([*headers, UDP(sport=qp.udp_source_port, dport=ROCE_PORT, chksum=0)])

@@ -1,6 +1,7 @@
 """The frames and the completion that a work request should give."""
 
 import enum
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.packet import Packet
 
-from rocetx.config import Config, QpConfig
+from rocetx.config import Config, LocalConfig, QpConfig
 
 from ..peer import Opcode
 from .layers import (
@@ -20,9 +21,9 @@ from .layers import (
     PSN_MODULUS,
     RETH,
     ROCE_PORT,
+    Envelope,
     ImmDt,
     extension_headers,
-    stack,
 )
 
 MAX_MESSAGE_BYTES = 1 << 31
@@ -135,18 +136,19 @@ class Sender:
             ackreq=qp.transport == "rc",
             psn=self.psn[request.qp],
         )
-        frame = bytes(stack(*self._outer_headers(qp), bth, extensions + data))
+        frame = _envelope(self.config.local, qp).frame(bth, extensions + data)
         return frame.ljust(MIN_FRAME_BYTES, b"\0"), len(frame) - len(data) - 4
 
-    def _outer_headers(self, qp: QpConfig) -> list[Packet]:
-        local = self.config.local
-        headers = [Ether(src=local.mac, dst=qp.remote_mac)]
-        if qp.vlan is not None:
-            headers.append(Dot1Q(prio=qp.priority, vlan=qp.vlan))
-        ends = {"src": str(local.ip), "dst": str(qp.remote_ip)}
-        traffic_class = qp.dscp << 2 | qp.ecn
-        if local.ip.version == 4:
-            headers.append(IP(**ends, tos=traffic_class, id=0, flags="DF", ttl=qp.ttl))
-        else:
-            headers.append(IPv6(**ends, tc=traffic_class, fl=qp.flow_label, hlim=qp.ttl))
-        return [*headers, UDP(sport=qp.udp_source_port, dport=ROCE_PORT, chksum=0)]
+
+@functools.lru_cache(256)
+def _envelope(local: LocalConfig, qp: QpConfig) -> Envelope:
+    headers = [Ether(src=local.mac, dst=qp.remote_mac)]
+    if qp.vlan is not None:
+        headers.append(Dot1Q(prio=qp.priority, vlan=qp.vlan))
+    ends = {"src": str(local.ip), "dst": str(qp.remote_ip)}
+    traffic_class = qp.dscp << 2 | qp.ecn
+    if local.ip.version == 4:
+        headers.append(IP(**ends, tos=traffic_class, id=0, flags="DF", ttl=qp.ttl))
+    else:
+        headers.append(IPv6(**ends, tc=traffic_class, fl=qp.flow_label, hlim=qp.ttl))
+    return Envelope([*headers, UDP(sport=qp.udp_source_port, dport=ROCE_PORT, chksum=0)])
