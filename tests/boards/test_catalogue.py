@@ -60,6 +60,7 @@ def test_a_card_may_be_written_loosely(tmp_path):
         ("X0Y43", "X0Y44", "cmac.gt_group: must span four channels"),
         ("refclk_mhz", "refclk_hz", 'Did you mean "refclk_mhz"'),
         ('tx = "B33"', "", "uart.tx: missing"),
+        ('part = "xcu280-fsvh2892-2L-e"', "", "part: missing. Add it"),
         ("xcu280-fsvh2892-2L-e", "xc7k325t-ffg900-2-e", "part: .* is not usable"),
         ("CMACE4_X0Y6", "CMACE4_X0Y6; exit", "cmac.site: .* is not usable"),
         ("LVCMOS18", "[exit]", "uart.standard: .* is not usable"),

@@ -1,5 +1,6 @@
 """The user's own data source, in the pattern's place."""
 
+import codecs
 import os
 import re
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ _FIELDS = ("data", "keep", "last", "dest")
 PORTS = ("clk", "rst", *(f"m_axis_t{role}" for role in (*_FIELDS, "valid", "ready")), "qp_ready")
 #: It goes into Tcl and into Yosys's script as it is.
 _FILE_NAME = re.compile(r"\w[\w.-]*\.s?vh?", re.ASCII)
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"//[^\r\n]*|/\*.*?\*/", re.DOTALL)
 _MODEL = "examples/counter_source.v shows what a source needs"
 
 
@@ -43,11 +44,15 @@ class VerilogSource:
             if path.name in files:
                 raise RocetxError(f"Two source files are named {path.name}. Rename or drop one.")
             try:
-                files[path.name] = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+                files[path.name] = path.read_bytes().removeprefix(codecs.BOM_UTF8)
             except OSError as error:
                 raise RocetxError(
                     f"{path}: cannot be read: {error.strerror}. Give the path of a Verilog file."
                 ) from None
+            if files[path.name].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise RocetxError(
+                    f"{path} is UTF-16, which Verilog tools misread. Save it as UTF-8."
+                )
         top = Path(paths[0])
         _check_top(top, files[top.name])
         return cls(top.stem, files)

@@ -51,7 +51,7 @@ def validated(model: type[T], table: dict[str, Any], source: str) -> T:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        faults = [f"{source}: {_describe(fault)}" for fault in error.errors()]
+        faults = [f"{source}: {_describe(fault, model)}" for fault in error.errors()]
         raise ConfigError("\n".join(faults)) from None
 
 
@@ -80,7 +80,7 @@ def _describe_syntax(cause: str, text: str) -> str:
     return f"not valid TOML: {cause}: {line.strip()[:80]!r}. {cure}."
 
 
-def _describe(fault: ErrorDetails) -> str:
+def _describe(fault: ErrorDetails, model: type[Table]) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
     key = key.removeprefix(".")
     heading = "[[qp]]" if key.startswith("qp") else f"[{key}]"
@@ -90,7 +90,8 @@ def _describe(fault: ErrorDetails) -> str:
     elif cause is not None:
         text = f"{key}: {cause}"
     elif fault["type"] == "missing":
-        text = f"{key}: missing. Add {'it' if '.' in key else f'a {heading} table'}"
+        is_value = "." in key or model.model_fields[key].annotation is str
+        text = f"{key}: missing. Add {'it' if is_value else f'a {heading} table'}"
     else:
         text = f"{key}: is not written as a table. Put its keys under a line {heading}"
     return text if text.endswith("?") else f"{text}."
