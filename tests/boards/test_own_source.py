@@ -14,7 +14,7 @@ from rocetx_cli.main import main
 from rocetx_sim.generated import generated_verilog
 from rocetx_sim.toolchain import find_tool
 
-from ..support import EXAMPLES
+from ..support import EXAMPLES, ROOT
 
 COUNTER = (EXAMPLES / "counter_source.v").read_text()
 BYTES = 9000
@@ -129,13 +129,14 @@ def test_a_board_takes_the_source_in_the_patterns_place(tmp_path, capsys):
         ("counter_source.v", COUNTER.replace("m_axis_tdest", "dest"), "lacks m_axis_tdest"),
         ("counter_source.vhd", COUNTER, "give a .v, .sv"),
         ("a; exit.v", COUNTER, "only letters"),
+        ("counter_source.v", COUNTER.encode("utf-16"), "Save it as UTF-8"),
         ("absent.v", None, "cannot be read"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_source_that_cannot_work_is_refused(name, text, words, tmp_path, capsys):
     if text:
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     assert build(tmp_path, tmp_path / name) == 2
     assert words in capsys.readouterr().err and not (tmp_path / "out").exists()
 
@@ -146,6 +147,16 @@ def test_a_source_needs_stream_input_and_names_of_its_own(tmp_path, capsys):
     assert 'Set input = "stream"' in capsys.readouterr().err
     assert build(tmp_path, source, source) == 2
     assert "Two source files are named" in capsys.readouterr().err
+
+
+def test_the_quick_starts_tcl_creates_the_mac(tmp_path, vivado):
+    generate(load_config(EXAMPLES / "stream.toml"), tmp_path / "ip", "cmac")
+    script = re.search(r"(?s)```tcl\n(.*?)```", (ROOT / "docs" / "quick-start.md").read_text())[1]
+    for name in ("top.v", "counter_source.v", "ip/rocetx_core.v"):
+        (tmp_path / name).touch()
+    (tmp_path / "project.tcl").write_text(script)
+    subprocess.run(["vivado", "-source", "project.tcl"], cwd=tmp_path, check=True)
+    assert vivado.ip_settings()["LANE4_GT_LOC"] == "X1Y47"
 
 
 def test_the_top_level_fits_the_ports_of_its_blocks(tmp_path):
