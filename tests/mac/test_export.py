@@ -71,6 +71,8 @@ def test_the_ip_script_lists_the_lanes_of_a_group(ip_script, tmp_path, vivado):
     ("config", "key"),
     [
         (mac_config(width=256), "core.width"),
+        (mac_config(clock_mhz=150), "core.link_gbps.* for 50"),
+        (mac_config(clock_mhz=400), "core.link_gbps.* for 200"),
         (mac_config(clock_mhz=300, clock_crossing=False), "board.clock_crossing"),
     ],
 )

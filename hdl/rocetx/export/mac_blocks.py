@@ -8,6 +8,7 @@ from ..mac.vivado import crossing_constraints, ip_script
 from .design import Design
 
 _CLOCK_TOLERANCE = 0.001
+_CMAC_GBPS = 100
 
 
 def adapter(config: Config) -> Design:
@@ -34,6 +35,12 @@ def cmac(config: Config) -> Design:
         raise ConfigError(
             f"core.width: the CMAC is {WIDTH} bits wide, not {config.core.width}. "
             f"Set width = {WIDTH}, or use the block mac_adapter with another MAC."
+        )
+    if config.core.link_gbps != _CMAC_GBPS:
+        raise ConfigError(
+            f"core.link_gbps: the CMAC's wire has {_CMAC_GBPS} Gb/s, but the core would time its "
+            f"pauses for {config.core.link_gbps:g}. Set link_gbps = {_CMAC_GBPS}, and generate the "
+            "core again."
         )
     crossing = _cmac_needs_crossing(config)
     return cmac_design(Cmac(crossing=crossing, rs_fec=config.board.rs_fec), crossing=crossing)
