@@ -73,7 +73,7 @@ def verdict(folder, source, **keys):
     ("source", "keys"),
     [
         (COUNTER, {}),
-        (COUNTER.replace("beat == BEATS - 1", "0"), {"message_bytes": 5000, "input_fifo_kib": 16}),
+        (COUNTER.replace("beat == BEATS - 1", "0"), {"message_bytes": 30000, "input_fifo_kib": 64}),
     ],
     ids=["packets", "endless-with-fifo"],
 )

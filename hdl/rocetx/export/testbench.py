@@ -65,6 +65,7 @@ def _parameters(config: Config) -> dict[str, object]:
         "QPS": len(config.qp),
         "STREAM": int(is_stream),
         "INPUT_FIFO": int(core.input_fifo_kib is not None),
+        "MESSAGE_BYTES": core.message_bytes,
         "TRANSPORT": f'"{qp.transport}"',
         "LONGEST": min(longest, _LONGEST_MESSAGE),
         "PATIENCE": _PATIENCE_CYCLES + round(paced_cycles),

@@ -115,6 +115,7 @@ module %%NAME%%_tb;
   // there is a connection. Beats for other queue pairs are discarded.
   reg running = 0, open = 0, stalled = 0;
   reg [9*LANES+8:0] offered;
+  integer beats = 0;
   wire ready = dest != 0 || open && s_axis_tready;
   assign {s_axis_tdata, s_axis_tkeep, s_axis_tlast} = {data, keep, last};
   assign s_axis_tvalid = running && open && valid && dest == 0;
@@ -143,8 +144,10 @@ module %%NAME%%_tb;
           check(^data[8*lane+:8] !== 1'bx, "a byte of tdata is unknown");
           given[bytes_given] = data[8*lane+:8];
           bytes_given = bytes_given + 1;
-          waited = 0;
         end
+      // The last byte that counts may wait for the rest of its message.
+      beats = beats + 1;
+      if (beats < BYTES + MESSAGE_BYTES / LANES) waited = 0;
     end
   end
 `else
