@@ -12,6 +12,8 @@ from rocetx.export import generate
 from rocetx_sim.toolchain import find_tool
 from tests.support import EXAMPLES
 
+pytestmark = pytest.mark.xdist_group("testbench")
+
 PEER = {"remote_ip": "192.0.2.2", "remote_mac": "02:00:00:00:00:02", "remote_qpn": 0x42}
 RING = {"ring_address": 1 << 40, "ring_rkey": 5, "ring_slot_bytes": 0xFFFFF000, "ring_slots": 2}
 

@@ -1,9 +1,10 @@
 """The core's registers by name, over cocotbext-axi's AXI4-Lite master."""
 
-from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+import cocotb
+from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from rocetx.config import Config
@@ -20,14 +21,12 @@ def registers_of(config: Config, access: Access) -> list[tuple[Register, int]]:
 
 
 class Registers:
-    """All five channels stall at random."""
+    """With `stalls`, all five channels stall at random."""
 
-    def __init__(self, dut: Any, rng: Random) -> None:
+    def __init__(self, dut: Any, rng: Random, *, stalls: bool = True) -> None:
         self.master = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk)
-        write, read = self.master.write_if, self.master.read_if
-        channels = write.aw_channel, write.w_channel, write.b_channel
-        for channel in (*channels, read.ar_channel, read.r_channel):
-            channel.set_pause_generator(_pauses(Random(rng.random())))
+        if stalls:
+            cocotb.start_soon(self._stall(RisingEdge(dut.clk), Random(rng.random())))
 
     async def read(self, name: str, qp: int = 0) -> int:
         answer = await self.master.read(address(name, qp), 4 * REGISTERS[name].words)
@@ -51,7 +50,12 @@ class Registers:
                 return
         raise AssertionError("APPLY never returned to 0")
 
-
-def _pauses(rng: Random) -> Iterator[bool]:
-    while True:
-        yield rng.random() < 0.3
+    async def _stall(self, edge: RisingEdge, rng: Random) -> None:
+        # cocotbext-axi's pause generators would wake seven tasks in every cycle, however idle.
+        write, read = self.master.write_if, self.master.read_if
+        channels = write.aw_channel, write.w_channel, write.b_channel
+        while True:
+            await edge
+            if not self.master.idle():
+                for channel in (*channels, read.ar_channel, read.r_channel):
+                    channel.pause = rng.random() < 0.3

@@ -140,13 +140,7 @@ class RcBench(CoreBench):
     @property
     def registers(self):
         if self._registers is None:
-            self._registers = Registers(self.dut, self.rng)
-            write, read = self._registers.master.write_if, self._registers.master.read_if
-            channels = write.aw_channel, write.w_channel, write.b_channel
-            # Their random stalls would cost time in every cycle.
-            for channel in (*channels, read.ar_channel, read.r_channel):
-                channel.clear_pause_generator()
-                channel.pause = False
+            self._registers = Registers(self.dut, self.rng, stalls=False)
         return self._registers
 
     async def configure(self, qp=0, **fields):
