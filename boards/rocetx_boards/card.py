@@ -8,8 +8,8 @@ from amaranth.build.run import BuildPlan
 
 from rocetx.config import Config
 from rocetx.errors import CheckFailed, RocetxError
+from rocetx.gateware.crossing import CAPTURE
 from rocetx.mac import cmac
-from rocetx.mac.crossing import CAPTURE
 from rocetx.mac.vivado import crossing_constraints, ip_script
 
 from . import openfpgaloader

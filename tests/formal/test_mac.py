@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from amaranth.hdl import Cat, Mux, Signal
 
-from rocetx.mac.frame_buffer import FrameBuffer
-from rocetx.mac.padder import Padder
+from rocetx.gateware.frame_buffer import FrameBuffer
+from rocetx.gateware.padder import Padder
 
 from .prover import Proof
 from .streams import feeder, moves, sink, source

@@ -6,13 +6,13 @@ from amaranth.hdl import DomainRenamer, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..gateware.crossing import COUNTER_BITS, event_count, levels
+from ..gateware.ethernet import OVERHEAD, PAUSE_BITS, SHORTEST_FRAME
+from ..gateware.frame_buffer import FrameBuffer
+from ..gateware.padder import Padder
 from ..gateware.streams import beat_layout
 from ..registers.mac_counters import ADAPTER_COUNTERS
-from .crossing import COUNTER_BITS, event_count, levels
-from .ethernet import OVERHEAD, PAUSE_BITS, SHORTEST_FRAME
-from .frame_buffer import FrameBuffer
 from .frame_closer import FrameCloser
-from .padder import Padder
 
 #: The most wire time that waits to be sent, in bytes: two of the largest RoCE frames.
 MAX_QUEUED_WIRE_BYTES = 8448

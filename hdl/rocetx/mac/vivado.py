@@ -1,7 +1,7 @@
 """What Vivado needs beside the Verilog of the MAC blocks."""
 
+from ..gateware.crossing import CAPTURE, LAUNCH
 from .cmac import CLOCK_MHZ
-from .crossing import CAPTURE, LAUNCH
 
 # fmt: off
 _IP_SETTINGS = {

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ... import headers
 from ...config import Config
 from ...headers import Envelope
-from ...mac.ethernet import OVERHEAD
+from ..ethernet import OVERHEAD
 from ..inserter.shapes import Shape
 from ..logic import lookup, named, registered
 from ..packets import LENGTH_BITS, departures, qp_constant

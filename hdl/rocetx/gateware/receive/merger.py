@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import ceil_log2
 
 from ...config import Config
-from ...mac.frame_buffer import FrameBuffer
-from ...mac.padder import Padder
+from ..frame_buffer import FrameBuffer
 from ..logic import choose, named
 from ..packets import frames
+from ..padder import Padder
 from ..part import Part
 from .reader import received_envelopes
 

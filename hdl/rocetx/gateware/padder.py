@@ -4,8 +4,8 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..gateware.streams import beat_layout
 from .ethernet import SHORTEST_FRAME
+from .streams import beat_layout
 
 
 class Padder(wiring.Component):

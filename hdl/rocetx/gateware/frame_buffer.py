@@ -5,8 +5,8 @@ from amaranth.lib import memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from ..gateware.streams import beat_layout
 from .crossing import snapshots
+from .streams import beat_layout
 
 #: Beats that may still arrive after `room` should have fallen, from a source one register away.
 _LATE_BEATS = 4
