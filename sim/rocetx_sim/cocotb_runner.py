@@ -131,9 +131,7 @@ def _build(
     files["main.cpp"] = main.read_text(encoding="utf-8")
     libraries = cocotb_tools.config.libs_dir
     link = f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"
-    # The compiler's time grows faster than the length of a function.
-    split = ["--output-split-cfuncs", "2000"]
-    options = ["--vpi", "--timescale", "1ns/1ps", "-LDFLAGS", link, *split, *options]
+    options = ["--vpi", "--timescale", "1ns/1ps", "-LDFLAGS", link, *options]
     return build_simulator(files, top, options=options + ["--trace"] * trace)
 
 

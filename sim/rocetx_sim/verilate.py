@@ -44,6 +44,8 @@ def build_simulator(
     files: Mapping[str, str], top: str, *, options: Sequence[str] = (), optimisation: str = "-Og"
 ) -> Path:
     """The program made of `files` (name to text: .v, .sv, .vlt, .cpp), whose model is `Vtop`."""
+    # The compiler's time grows faster than the length of a function.
+    options = [*options, "--output-split-cfuncs", "2000"]
     contents = [part for file in files.items() for part in file]
     key = digest(_verilator_identity(), top, optimisation, *options, *contents)
 

@@ -24,6 +24,8 @@ Command = str | Sequence[object]
 PATIENCE = 300.0
 _POLL_SECONDS = 0.02
 _GUEST_SHARE = PurePosixPath("/run/share")
+# QEMU translates a program anew for each address that it is loaded at.
+_FOR_SPEED = "norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests tsc=reliable"
 _MOUNT_HOST = """
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose host /host
 mount -t tmpfs run /host/run
@@ -149,7 +151,7 @@ class Guest:
             ("-serial", "stdio"),
             ("-kernel", str(self.image.kernel)),
             ("-initrd", str(self.image.initramfs)),
-            ("-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off"),
+            ("-append", f"console=ttyS0 quiet panic=-1 no_timer_check {_FOR_SPEED}"),
             ("-chardev", f"socket,id=control,fd={their_control.fileno()}"),
             ("-device", "virtio-serial-pci"),
             ("-device", "virtserialport,chardev=control"),
