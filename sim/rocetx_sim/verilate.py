@@ -14,6 +14,7 @@ from rocetx.errors import RocetxError
 from .toolchain import find_tool, tool_environment
 
 _PROGRAM = "simulator"
+_UNIT = "Vtop__ALL.cpp"
 _PRELUDE = """\
 #include "verilated.h"
 #if VM_VPI
@@ -26,11 +27,6 @@ _PRELUDE = """\
 // What runs only once is not worth optimising.
 #undef VL_ATTR_COLD
 #define VL_ATTR_COLD __attribute__((cold, optimize("O0")))
-"""
-# The model and the main program are one translation unit, so headers are read only once.
-_RULES = """\
-Vtop__ALL.cpp: {programs}
-Vtop__ALL.o: CPPFLAGS += -include prelude.h
 """
 #: The parts of Verilator's library that work in every cycle.
 _HOT_OBJECTS = ("verilated.o", "verilated_timing.o", "verilated_vpi.o")
@@ -61,8 +57,7 @@ def _compile(
     folder: Path, files: Mapping[str, str], top: str, options: Sequence[str], optimisation: str
 ) -> None:
     programs = [name for name in files if name.endswith(".cpp")]
-    rules = _RULES.format(programs=" ".join(programs))
-    for name, text in {**files, "prelude.h": _PRELUDE, "rules.mk": rules}.items():
+    for name, text in {**files, "prelude.h": _PRELUDE}.items():
         (folder / name).write_text(text, encoding="utf-8")
     _run(
         folder,
@@ -80,10 +75,13 @@ def _compile(
     level = f"OPT_FAST={optimisation}"
     header = _share(folder, "prelude.h.fast.gch", level, _PRELUDE, *switches)
     header.rename(folder / "prelude.h.gch")
+    # One translation unit, so that the headers are read only once.
+    parts = ["prelude.h", *sorted(path.name for path in folder.glob("Vtop*.cpp")), *programs]
+    (folder / _UNIT).write_text("".join(f'#include "{name}"\n' for name in parts))
     _run(
         folder,
-        *("make", "-f", "Vtop.mk", "-f", "rules.mk", level, "VM_PARALLEL_BUILDS=0"),
-        *(f"--old-file={name}" for name in runtime),
+        *("make", "-f", "Vtop.mk", level, "VM_PARALLEL_BUILDS=0"),
+        *(f"--old-file={name}" for name in (_UNIT, *runtime)),
     )
 
 
