@@ -139,14 +139,14 @@ async def unkept_bytes_never_make_a_frame_roce(dut):
 
 
 @cocotb.test()
-async def later_fragments_pass_unchanged(dut):
-    """They have no UDP header, whatever their data looks like."""
+async def fragments_pass_unchanged(dut):
+    """The first is no whole packet, and later ones have no UDP header, whatever they look like."""
     bench = await IcrcBench(dut).start()
     data = UDP(sport=1, dport=4791) / bench.rng.randbytes(40)
     frames = [
-        bytes(bench.ethernet(tagged) / bench.ip(4, frag=offset, flags=0, proto=17) / data)
+        bytes(bench.ethernet(tagged) / bench.ip(4, frag=offset, flags=flags, proto=17) / data)
         for tagged in (False, True)
-        for offset in (1, 185, 0x1000)
+        for offset, flags in ((0, "MF"), (1, 0), (185, 0), (0x1000, 0))
     ]
     await bench.send((frame, frame) for frame in frames)
 

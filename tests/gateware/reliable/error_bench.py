@@ -51,6 +51,27 @@ async def each_fatal_nak(dut):
 
 
 @cocotb.test()
+async def of_two_causes_the_first_is_kept(dut):
+    """A fatal NAK counts at once, and the RNR NAK just before it only at the next tick."""
+    bench = await RcBench(dut).start()
+    await bench.configure(rnr_retry=0)
+    causes = set()
+    for phase in range(0, bench.tick, 2):
+        bench.silence(0)
+        requests = bench.burst(1, Opcode.SEND)
+        await bench.more_frames(1)
+        await bench.cycles((phase - bench.cycle) % bench.tick)
+        bench.answer(Syndrome.RNR_NAK + 1, 0)
+        bench.answer(Syndrome.ACCESS_ERROR, 0)
+        (cause,) = await bench.complete(requests)
+        await bench.settle()
+        assert await bench.registers.read("QP_ERROR") == cause
+        causes.add(cause)
+        await bench.start_anew()
+    assert Status.REM_ACCESS_ERR in causes
+
+
+@cocotb.test()
 async def spent_retries_flush_a_message_that_is_still_coming_in(dut):
     bench = await RcBench(dut).start()
     await bench.configure(1, timeout=2, retry_count=1)
