@@ -6,11 +6,14 @@ from amaranth.lib.wiring import In, Out
 
 from ..logic import named, registered
 from ..packets import LENGTH_BITS
+from ..shallow import less
 
 #: Amounts are compared in units of 32 bytes.
 _COARSE_BITS = 5
 #: As powers of two, in ticks: how long it takes to charge a packet, and at most to get a turn.
 _CHARGE_BITS, _TURN_BITS = 1, 3
+#: The least that a packet costs beside its payload, rounded down.
+_LEAST_HEADERS = 64
 
 
 class Bucket(wiring.Component):
@@ -25,8 +28,8 @@ class Bucket(wiring.Component):
         `rate` is in bytes per tick, with `fraction_bits` after the point.
     tick : In
         Never with `charge`.
-    departs, least_cost : In
-        A packet was let go; an estimate from below.
+    departs, length : In
+        A packet was let go; its payload's bytes.
     charge, cost : In
         A cycle later.
     check, anyone_departs : In
@@ -41,7 +44,7 @@ class Bucket(wiring.Component):
             {
                 "rate": In(rate_bits),
                 "limited": In(1),
-                "least_cost": In(LENGTH_BITS),
+                "length": In(LENGTH_BITS),
                 "cost": In(LENGTH_BITS),
                 **{name: In(1) for name in pulses},
                 "allowed": Out(1, init=1),
@@ -51,18 +54,20 @@ class Bucket(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         point = self._fraction_bits
-        bits = max(point + LENGTH_BITS, len(self.rate) + _TURN_BITS + 1)
+        bits = max(LENGTH_BITS, len(self.rate) - point + _TURN_BITS + 1)
         credit = Signal(signed(bits + 1))
+        # Its top bit is a byte that the next tick adds to `credit`.
+        fraction = Signal(point + 1)
         solvent = ~credit[-1]
 
         def earned_in(tick_bits: int) -> Value:
-            return self.rate >> point + _COARSE_BITS - tick_bits
+            return self.rate[point + _COARSE_BITS - tick_bits :]
 
         half_packet = Signal(LENGTH_BITS - _COARSE_BITS - 1)
         with m.If(self.charge):
             m.d.sync += half_packet.eq(self.cost[_COARSE_BITS + 1 :])
-        savings = credit[point + _COARSE_BITS : bits]
-        full = registered(m, solvent & (savings >= half_packet | earned_in(_TURN_BITS)), "full")
+        savings = credit[_COARSE_BITS:bits]
+        full = registered(m, solvent & ~less(savings, half_packet | earned_in(_TURN_BITS)), "full")
 
         unused, resting = Signal(), Signal()
         m.d.sync += [
@@ -70,15 +75,19 @@ class Bucket(wiring.Component):
             resting.eq((resting | unused & self.check) & ~self.departs),
         ]
 
-        # The inverse of the cost falls short of its negative by next to nothing.
-        payment = ~Cat(Const(0, point), self.cost, Const(0, len(credit) - point - LENGTH_BITS))
+        payment = ~Cat(self.cost, Const(0, len(credit) - LENGTH_BITS))
+        earns = named(m, self.tick & ~full, "earns")
+        with m.If(earns):
+            m.d.sync += fraction.eq(fraction[:point] + self.rate[:point])
+        with m.If(self.charge | earns):
+            amount = Mux(self.charge, payment, self.rate[point:])
+            m.d.sync += credit.eq(credit + amount + (self.charge | fraction[point]))
         with m.If(resting | ~self.limited):
-            m.d.sync += credit.eq(0)
-        with m.Elif(self.charge | self.tick & ~full):
-            m.d.sync += credit.eq(credit + Mux(self.charge, payment, self.rate))
+            m.d.sync += [credit.eq(0), fraction.eq(0)]
 
         # Packets that take less time than their accounting cannot wait for it.
-        hurried = earned_in(_CHARGE_BITS) >= self.least_cost[_COARSE_BITS:]
+        longest = earned_in(_CHARGE_BITS) - (_LEAST_HEADERS >> _COARSE_BITS)
+        hurried = ~less(registered(m, longest, "longest"), self.length[_COARSE_BITS:])
         waits = named(m, self.departs & self.limited & ~hurried, "waits")
         m.d.sync += self.allowed.eq(solvent & ~waits & ~registered(m, waits, "waited"))
         return m

@@ -87,11 +87,12 @@ class Dcqcn(wiring.Component):
         shown = Mux(choose(self.status_qp, throttled), currents.read(self.status_qp), 0)
         m.d.comb += self.status_rate.eq(shown)
         limit, limited = read_limit(m, config, settings.rate_kbps)
+        ceiling = registered(m, Mux(limited, limit, steps(config.core.link_gbps)), "ceiling")
         rates = _Accumulator(
             m,
             current=currents.read(qp),
             target=targets.read(qp),
-            ceiling=Mux(limited, limit, steps(config.core.link_gbps)),
+            ceiling=ceiling,
             floor=settings.min_rate_kbps[FINE_BITS:],
             additive=settings.additive_kbps[FINE_BITS:],
             hyper=settings.hyper_kbps[FINE_BITS:],

@@ -12,7 +12,7 @@ from ...config import Config
 from ...headers import Envelope
 from ..ethernet import OVERHEAD
 from ..inserter.shapes import Shape
-from ..logic import lookup, named, registered
+from ..logic import lookup, registered
 from ..packets import LENGTH_BITS, departures, qp_constant
 from .bucket import Bucket
 from .rates import STEP_KBPS, rate_bits, rate_updates, steps
@@ -20,8 +20,6 @@ from .ticks import ticks
 
 _LONGEST_WIRE_BYTES = 4352
 _SHORTEST_CHECK_CYCLES = 32
-#: With the overhead, rounded down to keep the sum short.
-_LEAST_HEADERS = 64
 
 
 class Pacer(wiring.Component):
@@ -58,7 +56,6 @@ class Pacer(wiring.Component):
         put_off, tick = Signal(), Signal()
         due = ticks(m, step_bytes_per_cycle * (1 << fraction_bits), "earning") | put_off
         m.d.sync += [tick.eq(due & ~departs), put_off.eq(due & departs)]
-        least_cost = named(m, self.departures.payload.length + _LEAST_HEADERS, "least_cost")
         cost = registered(m, self._wire_bytes(), "cost")
         check = ticks(m, 1 / self._check_cycles(), "check")
 
@@ -78,7 +75,7 @@ class Pacer(wiring.Component):
                 bucket.limited.eq(limited),
                 bucket.tick.eq(tick),
                 bucket.departs.eq(departs & (self.departures.payload.qp == index)),
-                bucket.least_cost.eq(least_cost),
+                bucket.length.eq(self.departures.payload.length),
                 bucket.cost.eq(cost),
                 bucket.check.eq(check),
                 bucket.anyone_departs.eq(departs),

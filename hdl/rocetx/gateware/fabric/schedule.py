@@ -68,7 +68,11 @@ class Schedule(wiring.Component):
 
         totals = Table(m, "sent", _KIB_BITS + len(settings.increase_kib) + 1, blank)
         packet = self.departures.payload
-        totals.write(packet.qp, totals.read(packet.qp) + packet.length, when=self.departures.valid)
+        total = registered(m, totals.read(packet.qp), "total") + registered(
+            m, packet.length, "length"
+        )
+        departed = registered(m, self.departures.valid, "departed", reset=True)
+        totals.write(registered(m, packet.qp, "sender"), total, when=departed)
 
         by_time, by_bytes = Signal(), Signal()
         cut_over = has_run("cut", now, settings.cut_us, due.cut)

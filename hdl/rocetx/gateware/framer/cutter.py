@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 from ...config import Config
 from ..logic import choose, lookup, named, registered
 from ..packets import qp_bits
+from ..shallow import lowest_set
 from .layouts import PAGE_BITS, End, lane_bits, marked_beat_layout, routed_beat_layout
 
-_GROUP_LANES = 8
 #: The timer also runs in the cycle that a beat needs to get here.
 _LEAST_IDLE_CYCLES = 2
 #: A source has this many cycles with `room`, and at most twice as many, to heed `qp_ready`.
@@ -63,7 +63,9 @@ class Cutter(wiring.Component):
         # The next beat.
         arrived = registered(m, taken & exists, "arrived", reset=True)
         last = registered(m, beat.last, "last")
-        empty = registered(m, beat.last & ~beat.keep.any(), "empty")
+        # A `tkeep` with holes gives zeros in the message, and never bytes behind its end.
+        has_bytes, lanes_unused = lowest_set(m, beat.keep[::-1], "keep", group=16)
+        empty = named(m, last & ~has_bytes, "empty")
         qp = Signal(qp_bits(config))
         with m.If(taken & exists):
             m.d.sync += qp.eq(dest)
@@ -89,13 +91,13 @@ class Cutter(wiring.Component):
         expired = self._idle_timer(m, arrived)
         ends = named(m, ends_itself | Mux(arrived, turns | empty, expired), "ends")
         begins = named(m, ~held | ends_itself | turns, "begins")
-        next_data, next_lane = registered(m, kept, "kept"), _highest_lane(m, keep)
+        next_data = registered(m, kept, "kept")
         with m.If(arrived):
             m.d.sync += [
                 held.eq(~empty),
                 held_data.eq(next_data),
                 held_qp.eq(qp),
-                last_lane.eq(next_lane),
+                last_lane.eq(Mux(last, ~lanes_unused, -1)),
                 held_last.eq(last),
                 index.eq(Mux(begins, 0, index + 1)),
                 ends_itself.eq(last | Mux(begins, most == 1, index == max(0, most - 2))),
@@ -147,20 +149,3 @@ class Cutter(wiring.Component):
         with m.Elif(self.room):
             m.d.sync += left.eq(left - 1)
         return left[-1]
-
-
-def _highest_lane(m: Module, keep: Value) -> Value:
-    """A cycle later: the highest bit that is set. A `tkeep` with holes then gives zeros in the
-    message, and never bytes behind its end."""
-    groups = [_highest(keep[at : at + _GROUP_LANES]) for at in range(0, len(keep), _GROUP_LANES)]
-    _, group = _highest(registered(m, Cat(found for found, _ in groups), "groups_kept"))
-    group = named(m, group, "last_group")
-    return Cat(choose(group, [registered(m, lane, "lane") for _, lane in groups]), group)
-
-
-def _highest(bits: Value) -> tuple[Value, Value]:
-    if len(bits) == 1:
-        return bits, Const(0, 0)
-    half = len(bits) // 2
-    (_, low), (is_high, high) = _highest(bits[:half]), _highest(bits[half:])
-    return bits.any(), Cat(Mux(is_high, high, low), is_high)

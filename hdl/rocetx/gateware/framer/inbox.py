@@ -69,12 +69,13 @@ class Inbox(wiring.Component):
 
         # A block RAM's output is too slow for the logic that reads a chunk.
         chunk = Signal(chunk_layout(config), reset_less=True)
-        m.d.comb += [
-            self.chunks.payload.eq(chunk),
-            chunks.o.ready.eq(~self.chunks.valid | self.chunks.ready),
-        ]
-        with m.If(chunks.o.ready):
-            m.d.sync += [self.chunks.valid.eq(chunks.o.valid), chunk.eq(chunks.o.payload)]
+        # The spool is told a cycle later, since chunks are taken at most every second cycle.
+        offered = named(m, chunks.o.valid & ~chunks.o.ready, "offered")
+        m.d.comb += self.chunks.payload.eq(chunk)
+        m.d.sync += chunks.o.ready.eq(0)
+        with m.If(~self.chunks.valid | self.chunks.ready):
+            m.d.sync += [self.chunks.valid.eq(offered), chunks.o.ready.eq(offered)]
+            m.d.sync += chunk.eq(chunks.o.payload)
 
         if config.core.input_fifo_kib:
             self._drop_what_does_not_fit(m, beats, chunks)

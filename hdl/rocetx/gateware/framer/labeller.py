@@ -86,6 +86,8 @@ class Labeller(wiring.Component):
 
         kept = Signal(order_layout(config), reset_less=True)
         m.d.comb += self.orders.payload.eq(kept)
+        if self._ring:
+            m.d.comb += self.orders.payload.packet.remote_addr.eq(self._ring.remote_addr)
         with m.If(~self.orders.valid):
             m.d.sync += [self.orders.valid.eq(acts), kept.eq(order)]
         with m.Elif(self.orders.ready):
@@ -113,7 +115,6 @@ class Labeller(wiring.Component):
             attach("ring", ring, reliable)
             m.d.comb += [
                 ring.clear.eq(self.requests_wait),
-                packet.remote_addr.eq(ring.label.remote_addr),
                 packet.rkey.eq(ring.label.rkey),
                 packet.operation.eq(Mux(ring.offered, ring.label.operation, _send(piece))),
                 packet.imm.eq(

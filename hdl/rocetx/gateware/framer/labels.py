@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ...config import Config
 from .layouts import piece_layout
 
-LABEL = data.StructLayout({"operation": 5, "remote_addr": 64, "rkey": 32, "imm": 32})
+LABEL = data.StructLayout({"operation": 5, "rkey": 32, "imm": 32})
 _VALUE_BITS = 29
 
 

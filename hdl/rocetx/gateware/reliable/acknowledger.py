@@ -10,7 +10,7 @@ from ..logic import choose, lookup, named, registered
 from ..packets import Arrival, arrivals
 from ..settings import settings_port
 from . import layouts
-from .state import QpState
+from .state import Change, QpState
 
 _ACK, _RNR_NAK, _NAK = 0b000, 0b001, 0b011
 _SEQUENCE_ERROR = 0
@@ -66,62 +66,76 @@ class Acknowledger(wiring.Component):
         arrival = self.arrivals.payload
         is_answer = self.arrivals.valid & (arrival.kind == Arrival.ACKNOWLEDGE)
         m.d.comb += self.settings.qp.eq(arrival.qp)
-        number = registered(m, (arrival.psn - self.settings.values.psn)[:psn_bits], "number")
+        first_psn = registered(m, self.settings.values.psn, "first_psn")
         heeds_credits = registered(m, self.settings.values.credits, "heeds_credits", cycles=2)
-        syndrome = registered(m, arrival.syndrome, "syndrome")
-
         # An ACK covers its own packet, and a NAK those before its own.
-        covered = registered(m, (number + (syndrome[5:] == _ACK))[:psn_bits], "covered")
-        syndrome = registered(m, syndrome, "syndrome")
-        qp = registered(m, arrival.qp, "qp", cycles=2)
+        end = registered(m, (arrival.psn + (arrival.syndrome[5:] == _ACK))[:psn_bits], "end")
+        qp = registered(m, arrival.qp, "qp")
 
         m.d.comb += self.sent.qp.eq(qp)
-        uncovered = registered(m, (self.sent.state.high - covered)[:psn_bits], "uncovered")
+        high = registered(m, self.sent.state.high, "high")
+        covered = registered(m, (end - first_psn)[:psn_bits], "covered")
+        syndrome = registered(m, arrival.syndrome, "syndrome", cycles=2)
+        following = registered(m, qp, "qp")
+
+        code, kind = syndrome[:5], syndrome[5:]
+        uncovered = registered(m, (high - covered)[:psn_bits], "uncovered")
         plenty = (1 << layout["no_credits"].width) - 1
         table = [plenty - min(credits_of(code), plenty) for code in range(_NO_CREDIT_INFORMATION)]
-        no_credits = registered(m, Mux(heeds_credits, lookup(syndrome[:5], table), 0), "no_credits")
-        reliable = registered(m, layouts.is_reliable(config, qp), "reliable")
-        is_ack, is_rnr_nak, is_nak = (
-            registered(m, syndrome[5:] == kind, "is_kind") for kind in (_ACK, _RNR_NAK, _NAK)
+        no_credits = registered(m, Mux(heeds_credits, lookup(code, table), 0), "no_credits")
+        scarce = registered(
+            m, heeds_credits & lookup(code, [each != 0 for each in table]), "scarce"
         )
-        code = registered(m, syndrome[:5], "code")
-        covered = registered(m, covered, "covered")
-        following, qp = qp, registered(m, qp, "qp")
+        is_ack = registered(m, kind == _ACK, "is_ack")
+        is_rnr_nak = registered(m, kind == _RNR_NAK, "is_rnr_nak")
+        is_sequence_nak = registered(m, (kind == _NAK) & (code == _SEQUENCE_ERROR), "is_sequence")
+        is_fatal_nak = registered(m, (kind == _NAK) & (code != _SEQUENCE_ERROR), "is_fatal")
+        qp, last_covered = registered(m, following, "qp"), registered(m, covered, "covered")
         same_qp = registered(m, qp == following, "same_qp")
-        valid = registered(m, is_answer, "valid", cycles=3, reset=True)
+        # The answer just before this one may be about to change the state.
+        behind_state, behind_last = (
+            registered(m, layouts.precedes(config, covered, count), "behind")
+            for count in (states.read(following).packets, last_covered)
+        )
+        is_answer = registered(m, is_answer, "is_answer", cycles=2, reset=True)
+        valid = registered(m, is_answer, "valid", reset=True)
+        # `ignoring` follows a fatal NAK too late for the next two answers.
+        just_failed = self.fatal_nak.valid & (self.fatal_nak.payload.qp == following)
+        heeded = registered(
+            m,
+            is_answer
+            & layouts.is_reliable(config, following)
+            & kind.matches(_ACK, _RNR_NAK, _NAK)
+            & ~choose(following, self.ignoring)
+            & ~just_failed,
+            "heeded",
+            reset=True,
+        )
 
         state = states.read(qp)
         recent = uncovered[layouts.cell_bits(config) :] == 0
-        current = named(
-            m,
-            valid
-            & reliable
-            & ~choose(qp, self.ignoring)
-            # `ignoring` follows a fatal NAK one cycle too late for the very next answer.
-            & ~(self.fatal_nak.valid & same_qp)
-            & (is_ack | is_rnr_nak | is_nak)
-            & recent
-            & ~layouts.precedes(config, covered, state.packets),
-            "current",
-        )
+        behind = Mux(self.answered.valid & same_qp, behind_last, behind_state)
+        current = named(m, heeded & ~(self.fatal_nak.valid & same_qp) & recent & ~behind, "current")
         # A NAK may cover messages that used credits, and does not say how many are left.
-        none_unless_plenty = (state.no_credits != 0).replicate(len(state.no_credits))
+        none_unless_plenty = state.scarce.replicate(len(state.no_credits))
         states.write(
             qp,
             when=current,
-            packets=covered,
+            packets=last_covered,
             no_credits=Mux(is_ack, no_credits, none_unless_plenty),
+            scarce=Change(is_ack, scarce, state.scarce),
         )
 
-        refuses = current & (uncovered != 0)
+        refuses = current & uncovered[: layouts.cell_bits(config)].any()
         causes = [_FATAL_NAKS.get(each, Status.BAD_RESP_ERR) for each in range(32)]
         m.d.sync += [
             self.stale.eq(valid & ~current),
             self.answered.valid.eq(current),
-            self.sequence_nak.valid.eq(refuses & is_nak & (code == _SEQUENCE_ERROR)),
-            self.fatal_nak.valid.eq(refuses & is_nak & (code != _SEQUENCE_ERROR)),
+            self.sequence_nak.valid.eq(refuses & is_sequence_nak),
+            self.fatal_nak.valid.eq(refuses & is_fatal_nak),
             self.rnr_nak.valid.eq(refuses & is_rnr_nak),
         ]
+        code = registered(m, code, "code")
         subject = registered(m, qp, "subject")
         m.d.comb += [
             self.rnr_nak.payload.timer.eq(registered(m, code, "timer")),

@@ -8,6 +8,7 @@ from ...config import Config
 from ...headers import Operation
 from ..logic import named, registered
 from ..packets import LENGTH_BITS, packet_layout, payload_layout
+from ..settings import settings_port
 from ..storage import Queue, feed
 from . import layouts
 from .store import beat_bits, links_ram, ram_write
@@ -47,6 +48,7 @@ class Buffer(wiring.Component):
                 "packets": Out(stream.Signature(packet)),
                 "payload": Out(feed(payload_layout(config))),
                 "beat_taken": In(1),
+                "settings": Out(settings_port(config, "psn")),
             }
         )
 
@@ -62,19 +64,20 @@ class Buffer(wiring.Component):
         used = registered(
             m, self.beat_taken + (self.packets.valid & self.packets.ready), "used", reset=True
         )
-        issued, done = Signal(len(beats) + 2), Signal(len(beats) + 2)
-        with m.If(self.jobs.valid):
-            m.d.sync += issued.eq(issued + beats + 1)
-        m.d.sync += done.eq(done + used)
+        issued, allowed = Signal(len(beats) + 2), Signal(len(beats) + 2, init=_LOOK_AHEAD)
+        with m.If(registered(m, self.jobs.valid, "issues", reset=True)):
+            m.d.sync += issued.eq(issued + registered(m, beats, "beats") + 1)
+        m.d.sync += allowed.eq(allowed + used)
         # A long job shows in the count only after the next decision.
         long_job = self.jobs.valid & job.length[lane_bits + 2 :].any()
-        m.d.sync += self.room.eq(((issued - done)[: len(done)] < _LOOK_AHEAD) & ~long_job)
+        m.d.sync += self.room.eq((issued - allowed)[len(issued) - 1] & ~long_job)
 
         self._headers(m)
         self._payloads(m, beats)
         return m
 
     def _headers(self, m: Module) -> None:
+        """Looks a job up in one cycle, and makes its packet in the next."""
         config = self._config
         m.submodules.header_jobs = jobs = Queue(self.jobs.payload.shape())
         m.d.comb += [jobs.i.valid.eq(self.jobs.valid), jobs.i.payload.eq(self.jobs.payload)]
@@ -87,43 +90,48 @@ class Buffer(wiring.Component):
             writer.en.eq(self.stored_packet.en),
             writer.addr.eq(self.stored_packet.addr),
             writer.data.eq(Cat(stored[name] for name in _KEPT_FIELDS)),
-            jobs.o.ready.eq(~self.packets.valid | self.packets.ready),
-            reader.en.eq(jobs.o.ready),
-            reader.addr.eq(jobs.o.payload.cell),
         ]
-        job = Signal(jobs.o.payload.shape(), reset_less=True)
-        # The REP gives the peer a first PSN of 0, and each keepalive is one packet.
-        msn = Signal(layouts.PSN_BITS, reset_less=True)
-        with m.If(jobs.o.ready):
-            m.d.sync += [self.packets.valid.eq(jobs.o.valid), job.eq(jobs.o.payload)]
-            m.d.sync += msn.eq(jobs.o.payload.psn + ~jobs.o.payload.refuses)
 
+        job, looked = jobs.o.payload, Signal()
+        m.d.comb += [reader.addr.eq(job.cell), self.settings.qp.eq(job.qp)]
+        # Less 1, which all but a probe get back.
+        first_psn = (self.settings.values.psn - 1)[: layouts.PSN_BITS]
+        first_psn = registered(m, Mux(job.answer, -1, first_psn)[: layouts.PSN_BITS], "first_psn")
+        # The REP gives the peer a first PSN of 0, and each keepalive is one packet.
+        msn = registered(m, (job.number + ~job.refuses)[: layouts.PSN_BITS], "msn")
+
+        packet = Signal(self.packets.payload.shape(), reset_less=True)
         kept = data.View(layout, named(m, Mux(job.answer | job.probe, 0, reader.data), "kept"))
-        packet = self.packets.payload
-        m.d.comb += [
-            *(packet[name].eq(kept[name]) for name in _KEPT_FIELDS),
-            packet.qp.eq(job.qp),
-            packet.psn.eq(job.psn),
-            packet.length.eq(job.length),
-            # Any packet may be the last for a while, so each asks for an answer.
-            packet.ack_request.eq(layouts.is_reliable(config, job.qp) & ~job.answer),
+        m.d.comb += [self.packets.payload.eq(packet), jobs.o.ready.eq(looked & ~self.packets.valid)]
+        m.d.sync += [
+            looked.eq(jobs.o.valid & ~jobs.o.ready),
+            self.packets.valid.eq(Mux(self.packets.valid, ~self.packets.ready, looked)),
         ]
-        with m.If(job.answer):
-            # The AETH takes the immediate's place.
-            syndrome = Mux(job.refuses, layouts.INVALID_REQUEST, layouts.PLAIN_ACK)
-            m.d.comb += [
-                packet.operation.eq(Operation.ACKNOWLEDGE),
-                packet.imm.eq(Cat(msn, syndrome)),
+        with m.If(~self.packets.valid):
+            m.d.sync += [
+                *(packet[name].eq(kept[name]) for name in _KEPT_FIELDS),
+                packet.qp.eq(job.qp),
+                packet.psn.eq(job.number + first_psn + ~job.probe),
+                packet.length.eq(job.length),
+                # Any packet may be the last for a while, so each asks for an answer.
+                packet.ack_request.eq(layouts.is_reliable(config, job.qp) & ~job.answer),
             ]
-        with m.If(job.probe):
-            m.d.comb += packet.operation.eq(Operation.WRITE_ONLY)
+            with m.If(job.answer):
+                # The AETH takes the immediate's place.
+                syndrome = Mux(job.refuses, layouts.INVALID_REQUEST, layouts.PLAIN_ACK)
+                m.d.sync += [
+                    packet.operation.eq(Operation.ACKNOWLEDGE),
+                    packet.imm.eq(Cat(msn, syndrome)),
+                ]
+            with m.If(job.probe):
+                m.d.sync += packet.operation.eq(Operation.WRITE_ONLY)
 
     def _payloads(self, m: Module, beats: Signal) -> None:
         config = self._config
         layout = data.StructLayout({"cell": layouts.cell_bits(config), "beats": len(beats)})
         m.submodules.payload_jobs = jobs = Queue(layout)
         m.d.comb += [
-            jobs.i.valid.eq(self.jobs.valid & (self.jobs.payload.length != 0)),
+            jobs.i.valid.eq(self.jobs.valid),
             jobs.i.payload.eq(Cat(self.jobs.payload.cell, beats)),
         ]
 
@@ -153,7 +161,8 @@ class Buffer(wiring.Component):
             self.payload.payload.data.eq(registered(m, reader.data, "beat_read")),
         ]
         with m.If(jobs.o.ready):
-            m.d.sync += [active.eq(jobs.o.valid), cell.eq(jobs.o.payload.cell), beat.eq(0)]
+            m.d.sync += active.eq(jobs.o.valid & jobs.o.payload.beats.any())
+            m.d.sync += [cell.eq(jobs.o.payload.cell), beat.eq(0)]
             m.d.sync += [beats_left.eq(jobs.o.payload.beats), last.eq(jobs.o.payload.beats == 1)]
         with m.Elif(step):
             m.d.sync += [beat.eq(beat + 1), beats_left.eq(beats_left - 1), last.eq(beats_left == 2)]

@@ -53,23 +53,20 @@ class Committer(wiring.Component):
         m.d.comb += self.retired.qp.eq(qp)
 
         now = states.read(qp)
-        exists = named(m, outcome.qp < len(config.qp), "exists")
-        refused = named(m, exists & choose(qp, self.refusing), "refused")
-        state = registered(m, now, "state")
+        refused = named(m, record.exists & choose(qp, self.refusing), "refused")
+        is_packet = named(m, outcome.good & ~now.broken, "is_packet")
+        joins = named(m, record.exists & ~refused & (is_packet | outcome.ends_message), "joins")
+        state, is_packet = registered(m, now, "state"), registered(m, is_packet, "is_packet")
         flushed = registered(m, refused, "flushed")
-        has_queue = registered(m, exists & ~refused, "has_queue")
         occupied = layouts.precedes(config, self.retired.state.entries, now.entries)
-        occupied = registered(m, occupied, "occupied")
-        looked = Signal()
-        m.d.sync += looked.eq(self.records.valid & ~looked)
+        waits = flushed & outcome.ends_message & registered(m, occupied, "occupied")
+        turned_away = Signal()
+        looks = self.records.valid & ~self.commits.valid & ~turned_away
+        m.d.sync += [self.commits.valid.eq(looks & joins), turned_away.eq(looks & ~joins)]
 
         in_message = Signal()
-        is_packet = named(m, outcome.good & ~state.broken, "is_packet")
-        joins = named(m, has_queue & (is_packet | outcome.ends_message), "joins")
-        waits = flushed & outcome.ends_message & occupied
         commit, discard = self.commits.payload, self.discards.payload
         m.d.comb += [
-            self.commits.valid.eq(looked & joins),
             commit.qp.eq(qp),
             commit.place.eq(state.entries),
             commit.number.eq(state.packets),
@@ -77,7 +74,7 @@ class Committer(wiring.Component):
             commit.is_packet.eq(is_packet),
             commit.breaks.eq(in_message & ~is_packet & layouts.is_reliable(config, qp)),
             commit.flushed.eq(state.broken),
-            self.discards.valid.eq(looked & ~joins & ~waits),
+            self.discards.valid.eq(turned_away & ~waits),
             discard.outcome.eq(outcome),
             discard.chain.eq(record.chain),
             discard.flushed.eq(flushed),
@@ -92,5 +89,5 @@ class Committer(wiring.Component):
             broken=state.broken | commit.breaks,
         )
         with m.If(self.records.ready):
-            m.d.sync += in_message.eq((in_message | joins) & ~outcome.ends_message)
+            m.d.sync += in_message.eq((in_message | self.commits.valid) & ~outcome.ends_message)
         return m

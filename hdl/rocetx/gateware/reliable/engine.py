@@ -58,8 +58,8 @@ class ReliableEngine(wiring.Component):
         self._acknowledger = Acknowledger(config, views=4)
         self._scheduler = Scheduler(config, views=3)
         self._timers = Timers(config)
-        self._extras = Extras(config)
-        parts = (self._acknowledger, self._scheduler, self._timers, self._extras)
+        self._buffer = Buffer(config)
+        parts = (self._acknowledger, self._timers, self._buffer)
         self.settings_ports = [part.settings for part in parts]
         qps = len(config.qp)
         packets = stream.Signature(packet_layout(config))
@@ -102,8 +102,8 @@ class ReliableEngine(wiring.Component):
         m.submodules.records = records = Queue(layouts.record_layout(config))
         m.submodules.committer = committer = Committer(config, views=3)
         m.submodules.scheduler = scheduler = self._scheduler
-        m.submodules.extras = extras = self._extras
-        m.submodules.buffer = buffer = Buffer(config)
+        m.submodules.extras = extras = Extras(config)
+        m.submodules.buffer = buffer = self._buffer
         m.submodules.acknowledger = acknowledger = self._acknowledger
         m.submodules.timers = timers = self._timers
         m.submodules.retirer = retirer = Retirer(config, views=2)
@@ -154,12 +154,13 @@ class ReliableEngine(wiring.Component):
         sequence_nak, rnr_nak, timeout = (marked(each, qps) for each in setbacks)
         to_flush = supervisor.flushing & ~occupancy.empty
         joined = registered(m, marked(committer.commits, qps), "joined")
+        held = registered(m, self.hold, "held")
         m.d.comb += [
             scheduler.rewind.eq(sequence_nak | rnr_nak | timeout),
             scheduler.wake.eq(joined | answered | marked(retirer.retired_one, qps)),
             scheduler.barred.eq(timers.waiting | supervisor.flushing),
             scheduler.may_send.eq(self.may_send),
-            scheduler.room.eq(buffer.room & ~self.hold),
+            scheduler.room.eq(buffer.room & ~held),
             retirer.wake.eq(joined | answered | marked(scheduler.departures, qps) | to_flush),
             timers.paused.eq(self.paused | supervisor.flushing),
             timers.stalled.eq(self.stalled),
@@ -183,22 +184,28 @@ class ReliableEngine(wiring.Component):
             m.d.comb += part.clear.eq(supervisor.clear)
         for flushing in (acknowledger.ignoring, retirer.flushing, extras.flushing, self.flushing):
             m.d.comb += flushing.eq(supervisor.flushing)
-        in_queue = Signal(range(32))
-        m.d.sync += in_queue.eq(in_queue + records.i.valid - (records.o.valid & records.o.ready))
-        m.d.sync += store.jobs_issued.eq(store.jobs_issued + scheduler.jobs.valid)
-        m.d.sync += store.jobs_done.eq(store.jobs_done + self.frame_done)
+        records_in, records_out = Signal(range(32)), Signal(range(32))
+        for count, event in (
+            (records_in, records.i.valid),
+            (records_out, records.o.valid & records.o.ready),
+            (store.jobs_issued, scheduler.jobs.valid),
+            (store.jobs_done, self.frame_done),
+        ):
+            with m.If(event):
+                m.d.sync += count.eq(count + 1)
+        all_gone = (store.jobs_issued == store.jobs_done) & ~scheduler.jobs.valid
+        m.d.sync += self.drained.eq(self.hold & held & all_gone)
         m.d.comb += [
             committer.refusing.eq(supervisor.refusing),
             supervisor.restart.eq(self.restart),
             supervisor.connected.eq(self.connected),
             supervisor.empty.eq(occupancy.empty),
-            supervisor.input_idle.eq(self.input_idle & (in_queue == 0)),
+            supervisor.input_idle.eq(self.input_idle & (records_in == records_out)),
             occupancy.free_cells.eq(store.free_cells),
             occupancy.fed.eq(self.i.payload.qp),
             self.accepts_requests.eq(supervisor.accepting),
             self.accepts_segments.eq(occupancy.within_share),
             self.has_room.eq(occupancy.has_room),
             self.error.eq(supervisor.error),
-            self.drained.eq((store.jobs_issued == store.jobs_done) & ~scheduler.jobs.valid),
         ]
         return m

@@ -5,9 +5,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ...config import Config
-from ..logic import choose, named
+from ..logic import choose, named, registered
 from ..packets import Arrival, arrivals, qp_bits
-from ..settings import settings_port
 from . import layouts
 
 
@@ -40,30 +39,28 @@ class Extras(wiring.Component):
                 "flushing": In(len(config.qp)),
                 "jobs": Out(stream.Signature(layouts.job_layout(config))),
                 "acked": Out(layouts.view(config, layouts.acked_layout(config))),
-                "settings": Out(settings_port(config, "psn")),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        arrival = self.arrivals.payload
         job = Signal(self.jobs.payload.shape(), reset_less=True)
         pending, resting = Signal(), Signal()
-        m.d.comb += [
-            self.jobs.payload.eq(job),
-            self.acked.qp.eq(self.probes.payload),
-            self.settings.qp.eq(self.probes.payload),
-        ]
+        m.d.comb += [self.jobs.payload.eq(job), self.acked.qp.eq(self.probes.payload)]
         with m.If(self.tick):
             m.d.sync += resting.eq(0)
 
-        is_request = self.arrivals.valid & (arrival.kind == Arrival.REQUEST)
-        is_request = named(
-            m, is_request & layouts.is_reliable(self._config, arrival.qp) & ~resting, "is_request"
+        arrival = self.arrivals.payload
+        asks = self.arrivals.valid & (arrival.kind == Arrival.REQUEST)
+        asks = registered(
+            m, asks & layouts.is_reliable(self._config, arrival.qp), "asks", reset=True
         )
+        asker, psn = registered(m, arrival.qp, "asker"), registered(m, arrival.psn, "psn")
+        refuses = registered(m, arrival.syndrome != layouts.PLAIN_ACK, "refuses")
+        is_request = named(m, asks & ~resting, "is_request")
         held_back = Signal()
         m.d.sync += held_back.eq(0)
-        gives_way = held_back & (self.probes.valid | is_request & (arrival.qp != job.qp))
+        gives_way = held_back & (self.probes.valid | is_request & (asker != job.qp))
         with m.If(pending & ~gives_way):
             taken = self.jobs.valid & self.jobs.ready
             wanted = ~taken & ~choose(job.qp, self.flushing)
@@ -75,13 +72,11 @@ class Extras(wiring.Component):
             ]
         with m.Elif(self.probes.valid):
             m.d.comb += self.probes.ready.eq(1)
-            past = self.settings.values.psn + self.acked.state.packets - 1
-            m.d.sync += [pending.eq(1), job.qp.eq(self.probes.payload), job.psn.eq(past)]
-            m.d.sync += [job.probe.eq(1), job.answer.eq(0)]
+            m.d.sync += [job.qp.eq(self.probes.payload), job.number.eq(self.acked.state.packets)]
+            m.d.sync += [pending.eq(1), job.probe.eq(1), job.answer.eq(0)]
         with m.Else():
-            m.d.sync += [job.qp.eq(arrival.qp), job.psn.eq(arrival.psn)]
+            m.d.sync += [job.qp.eq(asker), job.number.eq(psn), job.refuses.eq(refuses)]
             m.d.sync += [job.probe.eq(0), job.answer.eq(1)]
-            m.d.sync += job.refuses.eq(arrival.syndrome != layouts.PLAIN_ACK)
             with m.If(is_request):
                 m.d.sync += [pending.eq(1), resting.eq(1)]
         return m

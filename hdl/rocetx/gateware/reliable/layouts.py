@@ -67,11 +67,12 @@ def record_layout(config: Config) -> data.StructLayout:
     """A segment that has passed the slicer; it has a cell even if it made no packet.
 
     A message takes a credit with the packet that `needs_receive`, and is counted in the peer's
-    MSN with the one that `fills_receive`.
+    MSN with the one that `fills_receive`. Its queue pair `exists`, unless the request was bad.
     """
     return data.StructLayout(
         {
             "outcome": OUTCOME,
+            "exists": 1,
             "chain": chain_layout(config),
             "length": LENGTH_BITS,
             "needs_receive": 1,
@@ -109,11 +110,11 @@ def discard_layout(config: Config) -> data.StructLayout:
 
 def job_layout(config: Config) -> data.StructLayout:
     """A packet to send: from the buffer, or else a probe or an `answer`, which is a NAK if it
-    `refuses`."""
+    `refuses`. An answer's `number` is its PSN, and a probe's that of the packet after it."""
     return data.StructLayout(
         {
             "qp": qp_bits(config),
-            "psn": PSN_BITS,
+            "number": PSN_BITS,
             "cell": cell_bits(config),
             "length": LENGTH_BITS,
             "answer": 1,
@@ -138,8 +139,10 @@ def sent_layout(config: Config) -> data.StructLayout:
 
 
 def acked_layout(config: Config) -> data.StructLayout:
-    """`no_credits` is the inverse of the credit count, so that 0 stands for plenty."""
-    return data.StructLayout({"packets": PSN_BITS, "no_credits": count_bits(config) - 1})
+    """`no_credits` is the inverse of the credit count, so that 0 stands for plenty. `scarce`: it
+    is not 0."""
+    fields = {"packets": PSN_BITS, "no_credits": count_bits(config) - 1, "scarce": 1}
+    return data.StructLayout(fields)
 
 
 def retired_layout(config: Config) -> data.StructLayout:

@@ -8,6 +8,7 @@ from ...config import Config
 from ...config.queue_pair import MTUS
 from ..logic import registered
 from ..packets import qp_bits
+from ..shallow import less
 from . import layouts
 from .state import one_hot
 
@@ -65,7 +66,7 @@ class Occupancy(wiring.Component):
             m.d.sync += flags.eq(flags & ~visited | Mux(verdict, visited, 0))
 
         def below_share(kept_back: int) -> Value:
-            return held < registered(m, self.free_cells - kept_back, "spare") << _SHARE_BITS
+            return less(held[_SHARE_BITS:], registered(m, self.free_cells - kept_back, "spare"))
 
         some_room = self.free_cells >= _UNDER_WAY
         record(self.empty, held == 0)

@@ -10,7 +10,7 @@ from ..logic import choose, named, registered
 from ..packets import qp_bits
 from ..storage import feed
 from . import layouts
-from .state import QpState, one_hot, round_robin
+from .state import Change, QpState, one_hot, round_robin
 
 
 def completion_layout() -> data.StructLayout:
@@ -99,8 +99,8 @@ class Retirer(wiring.Component):
             qp,
             when=retires,
             entries=state.entries + 1,
-            packets=state.packets + entry.is_packet,
-            receives=state.receives + entry.fills_receive,
+            packets=Change(entry.is_packet, state.packets + 1, state.packets),
+            receives=Change(entry.fills_receive, state.receives + 1, state.receives),
         )
         m.d.sync += backlog.eq(backlog & ~one_hot(qp, has_turn & ~has_work, qps) | self.wake)
         ledger = self._written_on_commit(
@@ -143,6 +143,8 @@ class Retirer(wiring.Component):
                 ended.chain.eq(Cat(first, ledger.last, ledger.cells)),
                 ended.flushed.eq(undelivered | ledger.flushed),
             ]
+        coming = (self.retired_one.payload.qp, self.discards.payload.outcome.qp)
+        m.d.comb += self.cause.qp.eq(Mux(self.retired_one.valid, *coming))
         self._finish(m, has_ended, ended, was_committed)
         return m
 
@@ -152,19 +154,18 @@ class Retirer(wiring.Component):
         states.serve([self.freed_view])
         outcome = ended.outcome
         qp = outcome.qp[: qp_bits(config)]
-        state, cause = states.read(qp), self.cause.state.status
+        state, cause = states.read(qp), registered(m, self.cause.state.status, "cause")
         has_cause = named(m, (cause != 0) & ~state.reported, "has_cause")
         reports = has_cause & ended.flushed & outcome.ends_message
         states.write(
             qp,
             when=valid & (was_committed | ended.flushed),
-            cells=state.cells + Mux(was_committed, ended.chain.cells, 0),
+            cells=Change(was_committed, state.cells + ended.chain.cells, state.cells),
             reported=state.reported | reports,
         )
         completion = self.completions.payload
         flush_status = Mux(has_cause, cause, Status.WR_FLUSH_ERR)
         m.d.comb += [
-            self.cause.qp.eq(qp),
             self.freed.valid.eq(valid),
             self.freed.payload.eq(ended.chain),
             self.completions.valid.eq(valid & outcome.ends_message),

@@ -7,10 +7,10 @@ from amaranth.lib.wiring import In, Out
 from ...config import Config
 from ..logic import choose, named, registered
 from ..packets import departures
-from ..settings import settings_port
+from ..shallow import less
 from . import layouts
 from .layouts import precedes
-from .state import QpState, one_hot, round_robin
+from .state import Change, QpState, one_hot, round_robin
 
 
 class Scheduler(wiring.Component):
@@ -53,7 +53,6 @@ class Scheduler(wiring.Component):
                 "committed": Out(layouts.view(config, layouts.committed_layout(config))),
                 "acked": Out(layouts.view(config, layouts.acked_layout(config))),
                 "retired": Out(layouts.view(config, layouts.retired_layout(config))),
-                "settings": Out(settings_port(config, "psn")),
             }
         )
 
@@ -69,41 +68,41 @@ class Scheduler(wiring.Component):
         has_turn = named(m, acting & self.room & ~self.extra.valid, "has_turn")
         backlog, rewinding = Signal(qps), Signal(qps)
         qp = round_robin(m, backlog & self.may_send & ~self.barred, has_turn)
-        for port in (self.committed, self.acked, self.retired, self.settings):
+        for port in (self.committed, self.acked, self.retired):
             m.d.comb += port.qp.eq(qp)
 
         now, acked, committed = states.read(qp), self.acked.state, self.committed.state.packets
         reliable = layouts.is_reliable(config, qp)
-        receives_used = (now.receives - self.retired.state.receives)[: len(acked.no_credits)]
+        used = (now.receives - self.retired.state.receives)[: len(acked.no_credits)]
         entry = self._index(m, Cat(now.next[: layouts.cell_bits(config)], qp))
         state = registered(m, now, "state")
         resume_at = registered(m, acked.packets, "resume_at")
-        psn = registered(m, (now.next + self.settings.values.psn)[: layouts.PSN_BITS], "psn")
         barred = registered(m, choose(qp, self.barred), "is_barred")
         # One less than the packets that are left to send.
         others = registered(m, (committed + ~now.next)[: layouts.count_bits(config)], "others")
         has_packet, has_more = ~others[-1], others.any()
         is_new = registered(m, ~precedes(config, now.next, now.high), "is_new")
         unanswered = registered(m, precedes(config, acked.packets, now.high), "unanswered")
-        no_credit = registered(m, receives_used >= ~acked.no_credits, "no_credit")
-        overdrawn = registered(m, receives_used > ~acked.no_credits, "overdrawn")
+        used, credits = registered(m, used, "used"), registered(m, ~acked.no_credits, "credits")
         rewinds = registered(m, choose(qp, rewinding), "rewinds")
         overtaken = registered(m, reliable & precedes(config, now.next, acked.packets), "overtaken")
 
         jumps = named(m, rewinds | overtaken, "jumps")
+        no_credit, overdrawn = ~less(used, credits), less(credits, used)
         is_probe = named(m, entry.needs_receive & no_credit, "is_probe")
         needs_answer = is_probe | state.probing & overdrawn
         stuck = named(m, ~has_packet | is_new & unanswered & needs_answer, "stuck")
         may_go = ~barred & choose(qp, self.may_send)
         sends = named(m, has_turn & ~jumps & ~stuck & may_go, "sends")
-        sends_new = ~jumps & is_new
+        sends_new = named(m, ~jumps & is_new, "sends_new")
+        following = named(m, state.next + 1, "following")
         states.write(
             qp,
             when=sends | has_turn & jumps,
-            next=Mux(jumps, resume_at, state.next + 1),
-            high=Mux(sends_new, state.next + 1, state.high),
-            receives=state.receives + (sends_new & entry.needs_receive),
-            probing=Mux(sends_new, is_probe, state.probing),
+            next=Mux(jumps, resume_at, following),
+            high=Change(sends_new, following, state.high),
+            receives=Change(sends_new & entry.needs_receive, state.receives + 1, state.receives),
+            probing=Change(sends_new, is_probe, state.probing),
         )
         exhausted = has_turn & ~jumps & (stuck | may_go & ~has_more)
         woken = self.wake | self.rewind
@@ -115,7 +114,7 @@ class Scheduler(wiring.Component):
         ]
 
         job = Signal(self.jobs.payload.shape(), reset_less=True)
-        m.d.sync += [job.qp.eq(qp), job.psn.eq(psn), job.cell.eq(entry.cell)]
+        m.d.sync += [job.qp.eq(qp), job.number.eq(state.next), job.cell.eq(entry.cell)]
         m.d.sync += [job.length.eq(entry.length), job.answer.eq(0), job.probe.eq(0)]
         with m.If(self.extra.valid):
             m.d.sync += job.eq(self.extra.payload)

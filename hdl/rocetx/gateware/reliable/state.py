@@ -1,26 +1,42 @@
 """State that exists once for each queue pair."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
-from ..logic import choose, named, registered
+from ..logic import choose, named
+from ..shallow import lowest_set
 from ..storage import Table
 
 _MOST_IN_REGISTERS = 2
 
 
+class Change(NamedTuple):
+    """A field that becomes `new` only `when`. In registers that costs no multiplexer."""
+
+    when: Value
+    new: Value
+    old: Value
+
+
 class QpState:
     """A record for each queue pair, with one writer. It is 0 after `rst` and after its bit of
-    `clear`. In RAM, a flag stands in for the clearing."""
+    `clear`. In RAM, a flag stands in for the clearing.
 
-    def __init__(self, m: Module, name: str, layout: data.StructLayout, clear: Value) -> None:
+    `copied` says that it is read only into a register, whose reset then heeds that flag for
+    nothing: RAM pays from two queue pairs on.
+    """
+
+    def __init__(
+        self, m: Module, name: str, layout: data.StructLayout, clear: Value, *, copied: bool = False
+    ) -> None:
         self._m = m
         self._name = name
         self._layout = layout
         self._clear = clear
-        self._in_ram = len(clear) > _MOST_IN_REGISTERS
+        self._in_ram = len(clear) > (1 if copied else _MOST_IN_REGISTERS)
         if self._in_ram:
             self._table = Table(m, f"{name}_ram", layout.size, [0] * len(clear))
             self._written = Signal(len(clear), name=f"{name}_written")
@@ -38,20 +54,28 @@ class QpState:
         for view in views:
             self._m.d.comb += view.state.eq(self.read(view.qp))
 
-    def write(self, qp: Value, *, when: Value, **fields: Value) -> None:
+    def write(self, qp: Value, *, when: Value, **fields: Value | Change) -> None:
         m = self._m
         record = Signal(self._layout, name=f"{self._name}_update")
-        m.d.comb += [record[name].eq(fields[name]) for name, _ in self._layout]
+        enables: dict[str, Value | int] = {}
+        for name, _ in self._layout:
+            value, enables[name] = fields[name], 1
+            if isinstance(value, Change) and self._in_ram:
+                value = Mux(*value)
+            elif isinstance(value, Change):
+                value, enables[name] = value.new, value.when
+            m.d.comb += record[name].eq(value)
         chosen = named(m, one_hot(qp, when, len(self._clear)), f"{self._name}_chosen")
         if self._in_ram:
             self._table.write(qp, record.as_value(), when=when)
             m.d.sync += self._written.eq((self._written | chosen) & ~self._clear)
             return
         for stored, is_chosen, clear in zip(self._records, chosen, self._clear, strict=True):
+            for name, enable in enables.items():
+                with m.If(is_chosen & enable):
+                    m.d.sync += data.View(self._layout, stored)[name].eq(record[name])
             with m.If(clear):
                 m.d.sync += stored.eq(0)
-            with m.Elif(is_chosen):
-                m.d.sync += stored.eq(record)
 
 
 def one_hot(qp: Value, when: Value, count: int) -> Value:
@@ -72,18 +96,8 @@ def round_robin(m: Module, candidates: Value, advance: Value) -> Value:
     choice = Signal(range(count))
     if count > 1:
         after = Cat(choice < index for index in range(count))
-        any_later, later = _first(registered(m, candidates & after, "later"))
-        _, earliest = _first(registered(m, candidates, "candidates"))
+        any_later, later = lowest_set(m, candidates & after, "later", group=8)
+        _, earliest = lowest_set(m, candidates, "candidates", group=8)
         with m.If(advance):
             m.d.sync += choice.eq(Mux(any_later, later, earliest))
     return choice
-
-
-def _first(bits: Sequence[Value]) -> tuple[Value, Value]:
-    """Whether any bit is set, and the index of the lowest that is, or else 0."""
-    if len(bits) == 1:
-        return bits[0], Const(0, 0)
-    half = 1 << (len(bits) - 1).bit_length() - 1
-    (any_low, low), (any_high, high) = _first(bits[:half]), _first(bits[half:])
-    is_high = ~any_low & any_high
-    return any_low | any_high, Cat(Mux(is_high, high, low), is_high)

@@ -109,6 +109,7 @@ class Store(wiring.Component):
             self.outcomes.room.eq(self.records.room),
             self.records.valid.eq(self.outcomes.valid),
             record.outcome.eq(self.outcomes.payload),
+            record.exists.eq(self.outcomes.payload.qp < len(config.qp)),
             record.chain.eq(Cat(first, self.cell, cells)),
             record.length.eq(packet.length),
             record.extensions.eq(extensions(packet.operation)),

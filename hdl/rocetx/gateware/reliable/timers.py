@@ -2,7 +2,7 @@
 
 import math
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,6 +11,7 @@ from ...verbs import TICK_US, Status
 from ..logic import choose, lookup, named, registered
 from ..packets import qp_bits
 from ..settings import settings_port
+from ..shallow import less
 from ..storage import Table
 from . import layouts
 from .acknowledger import credits_of
@@ -27,7 +28,8 @@ def rnr_wait_us(code: int) -> int:
 
 
 class Timers(wiring.Component):
-    """Visits every queue pair once in each tick of 4.096 µs, for three cycles.
+    """Visits every queue pair once in each tick of 4.096 µs. A visit takes four cycles, of which
+    the last is the first of the next.
 
     A capped wait resends early, but a retry is spent only once the whole wait that the
     specification asks for has passed. So the total time before giving up stays the same.
@@ -70,81 +72,111 @@ class Timers(wiring.Component):
         m = Module()
         config = self._config
         qps = len(config.qp)
-        qp, deciding, link_moved = self._visits(m)
+        qp, cycle, link_moved = self._visits(m)
         layout = data.StructLayout(
             {
                 "acked": layouts.count_bits(config),
                 # Ticks without an answer, or of the RNR wait while `in_wait`.
                 "quiet": _QUIET_BITS,
                 "in_wait": 1,
+                # The bit of `quiet` that changes once in each capped wait, as it was last seen.
+                "phase": 1,
                 "retries": 3,
                 "rnr_retries": 3,
                 # Ticks until an RNR NAK costs a retry again.
                 "patience": _WAIT_BITS,
             }
         )
-        states = QpState(m, "timer", layout, self.clear)
+        states = QpState(m, "timer", layout, self.clear, copied=True)
         codes = Table(m, "rnr_codes", 5, [0] * qps)
         codes.write(self.rnr_nak.payload.qp, self.rnr_nak.payload.timer, when=self.rnr_nak.valid)
         for port in (self.sent, self.acked, self.settings):
             m.d.comb += port.qp.eq(qp)
 
-        # First cycle. The queue pair stays the same for all three.
-        state, settings = registered(m, states.read(qp), "state"), self.settings.values
+        def taken(value: Value, name: str) -> Signal:
+            kept = Signal(value.shape(), name=name, reset_less=True)
+            with m.If(cycle[0]):
+                m.d.sync += kept.eq(value)
+            return kept
+
+        # First cycle: take a copy of all that can change.
+        state, settings = taken(states.read(qp), "state"), self.settings.values
         quiet, sent = state.quiet, self.sent.state
         acked = self.acked.state.packets[: len(state.acked)]
-        seen = registered(m, acked, "seen")
-        progress = registered(m, seen != state.acked, "progress")
-        seen = registered(m, seen, "seen")
-        refused = registered(m, choose(qp, self.waiting), "refused", cycles=2)
-        settled = ~layouts.is_reliable(config, qp) | ~layouts.precedes(config, acked, sent.high)
-        settled = registered(m, settled, "settled", cycles=2)
-        on_the_wire = layouts.precedes(config, acked, sent.next) & ~choose(qp, self.paused)
-        running = registered(m, on_the_wire & link_moved, "running", cycles=2)
+        seen = taken(acked, "seen")
+        refused = taken(choose(qp, self.waiting), "refused")
+        paused = taken(choose(qp, self.paused), "is_paused")
+        unanswered = taken(layouts.precedes(config, acked, sent.high), "unanswered")
+        on_the_wire = taken(layouts.precedes(config, acked, sent.next), "on_the_wire")
         ticks = [math.ceil(rnr_wait_us(code) / TICK_US) for code in range(32)]
-        asked = registered(m, lookup(codes.read(qp), ticks), "asked")
-        timeout_mask = registered(m, _below(settings.timeout), "timeout_mask")
-        cap_mask = registered(m, _below(settings.ack_timeout_cap), "cap_mask")
+        asked = taken(lookup(codes.read(qp), ticks), "asked")
+        timeout, cap, wait_cap = (
+            registered(m, settings[key], key)
+            for key in ("timeout", "ack_timeout_cap", "rnr_wait_cap")
+        )
 
-        # Second cycle. The first visit of a wait came within a tick of the NAK.
-        has_run = quiet != 0
-        capped = (settings.rnr_wait_cap != 0) & (quiet[:_WAIT_BITS] >= settings.rnr_wait_cap)
-        wait_over = registered(m, capped | (quiet[:_WAIT_BITS] >= asked), "wait_over")
-        at_cap = registered(m, has_run & ~(quiet & cap_mask).any(), "at_cap")
-        spend = registered(m, has_run & ~(quiet & timeout_mask).any(), "spend")
+        # Second cycle: compare. The first visit of a wait came within a tick of the NAK.
+        progress = registered(m, seen != state.acked, "progress")
+        settled = registered(m, ~layouts.is_reliable(config, qp) | ~unanswered, "settled")
+        running = registered(m, on_the_wire & ~paused & link_moved, "running")
+        has_wait_cap = registered(m, wait_cap != 0, "has_wait_cap")
+        below_cap = registered(m, less(quiet[:_WAIT_BITS], wait_cap), "below_cap")
+        below_asked = registered(m, less(quiet[:_WAIT_BITS], asked), "below_asked")
+        phase, spend = (_bit_of(m, quiet, exponent) for exponent in (cap, timeout))
         patient = registered(m, state.patience[1:] != 0, "patient")
         no_retry = registered(m, state.retries >= settings.retry_count, "no_retry")
         counts_rnr = registered(m, settings.rnr_retry != _FOR_EVER, "counts_rnr")
         no_rnr_retry = registered(m, state.rnr_retries >= settings.rnr_retry, "no_rnr_retry")
         forbids_rnr = registered(m, settings.rnr_retry == 0, "forbids_rnr")
 
-        # Third cycle.
+        # Third cycle: decide.
         wait_begins = named(m, refused & ~state.in_wait, "wait_begins")
+        wait_over = ~below_asked | has_wait_cap & ~below_cap
         wait_ends = named(m, state.in_wait & wait_over, "wait_ends")
         spends_rnr = named(m, wait_begins & counts_rnr & (progress | ~patient), "spends_rnr")
-        rnr_spent = named(m, spends_rnr & Mux(progress, forbids_rnr, no_rnr_retry), "rnr_spent")
+        rnr_spent = spends_rnr & Mux(progress, forbids_rnr, no_rnr_retry)
         timing = named(m, ~refused & ~progress & ~settled & running, "timing")
-        spent = named(m, timing & spend & no_retry, "spent")
-        alive = progress | wait_begins
-        anew = wait_ends | ~refused & (progress | settled)
-        counts_on = state.in_wait | timing
-        states.write(
-            qp,
-            when=deciding & ~spent & ~rnr_spent,
-            acked=seen,
-            quiet=Mux(anew, 0, Mux(wait_begins | timing & spend, 1, quiet + counts_on)),
-            in_wait=refused & ~wait_ends,
-            retries=Mux(alive, 0, state.retries + (timing & spend)),
-            rnr_retries=Mux(progress, 0, state.rnr_retries) + spends_rnr,
-            patience=Mux(spends_rnr, asked, Mux(patient & ~progress, state.patience - 1, 0)),
+        spends = named(m, timing & spend, "spends")
+        anew = named(m, wait_ends | ~refused & (progress | settled), "anew")
+        restarts = named(m, anew | wait_begins | spends, "restarts")
+        with m.If(cycle[2]):
+            with m.If(restarts):
+                m.d.sync += quiet.eq(0)
+            with m.If(progress | wait_begins):
+                m.d.sync += state.retries.eq(0)
+            with m.If(progress):
+                m.d.sync += state.rnr_retries.eq(0)
+            m.d.sync += state.in_wait.eq(refused & ~wait_ends)
+        counts_on = registered(m, ~anew & (state.in_wait | wait_begins | timing), "counts_on")
+        resends = registered(m, spends | timing & (phase != state.phase), "resends")
+        spent = registered(m, spends & no_retry | rnr_spent, "spent")
+        last_phase = registered(m, Mux(timing, phase, state.phase), "last_phase")
+        stays_patient = registered(m, patient & ~progress, "stays_patient")
+        spends, spends_rnr = (
+            registered(m, spends, "spends"),
+            registered(m, spends_rnr, "spends_rnr"),
         )
-        released = one_hot(qp, deciding & wait_ends, qps)
+        visited = registered(m, qp, "visited")
+
+        # Fourth cycle: store.
+        states.write(
+            visited,
+            when=cycle[3] & ~spent,
+            acked=seen,
+            quiet=quiet + counts_on,
+            in_wait=state.in_wait,
+            phase=last_phase & ~registered(m, restarts, "restarted"),
+            retries=state.retries + spends,
+            rnr_retries=state.rnr_retries + spends_rnr,
+            patience=Mux(spends_rnr, asked, Mux(stays_patient, state.patience - 1, 0)),
+        )
+        released = one_hot(visited, cycle[3] & registered(m, wait_ends, "wait_ended"), qps)
         m.d.sync += [
             self.waiting.eq((self.waiting | marked(self.rnr_nak, qps)) & ~released & ~self.clear),
-            self.timeout.valid.eq(deciding & timing & (at_cap | spend) & ~spent),
-            self.exhausted.valid.eq(deciding & (spent | rnr_spent)),
+            self.timeout.valid.eq(cycle[3] & resends & ~spent),
+            self.exhausted.valid.eq(cycle[3] & spent),
         ]
-        subject = registered(m, qp, "subject")
+        subject = registered(m, visited, "subject")
         cause = Mux(refused, Status.RNR_RETRY_EXC_ERR, Status.RETRY_EXC_ERR)
         m.d.comb += [
             self.timeout.payload.qp.eq(subject),
@@ -154,26 +186,29 @@ class Timers(wiring.Component):
         return m
 
     def _visits(self, m: Module) -> tuple[Value, Value, Value]:
-        """The queue pair that is visited, the visit's last cycle, and whether the link moved."""
+        """The queue pair to read, a bit for each cycle of a visit, and whether the link moved."""
         config = self._config
         period = max(math.ceil(round(TICK_US * config.core.clock_mhz, 6)), 3 * len(config.qp) + 1)
         countdown = Signal(range(period))
-        m.d.sync += self.tick.eq(countdown == 0)
-        m.d.sync += countdown.eq(Mux(countdown == 0, period - 1, countdown - 1))
+        is_due = named(m, countdown == 0, "is_due")
+        m.d.sync += [self.tick.eq(is_due), countdown.eq(Mux(is_due, period - 1, countdown - 1))]
         moves, moved = Signal(), Signal()
         m.d.sync += moves.eq(moves & ~self.tick | ~self.stalled)
         with m.If(self.tick):
             m.d.sync += moved.eq(moves)
 
         qp = Signal(qp_bits(config))
-        cycle = Signal(3)
+        cycle = Signal(4)
         is_last = qp == len(config.qp) - 1
-        m.d.sync += cycle.eq(Cat(self.tick | cycle[2] & ~is_last, cycle))
+        m.d.sync += cycle.eq(Cat(is_due | cycle[2] & ~is_last, cycle))
         with m.If(cycle[2]):
             m.d.sync += qp.eq(Mux(is_last, 0, qp + 1))
-        return qp, cycle[2], moved
+        return qp, cycle, moved
 
 
-def _below(exponent: Value) -> Value:
-    """2^exponent - 1. An exponent of 0 stands for no limit, and gives all ones."""
-    return lookup(exponent, [(1 << (e or _QUIET_BITS)) - 1 for e in range(32)])
+def _bit_of(m: Module, count: Value, exponent: Value) -> Value:
+    """A cycle later: the bit that is worth 2^exponent. An exponent of 0 stands for no limit."""
+    bits = Cat(Const(0, 1), count[1:])
+    half = len(bits) // 2
+    halves = Cat(choose(exponent[:-1], part) for part in (bits[:half], bits[half:]))
+    return choose(registered(m, exponent[-1], "upper"), registered(m, halves, "halves"))
