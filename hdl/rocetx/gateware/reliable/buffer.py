@@ -65,8 +65,9 @@ class Buffer(wiring.Component):
             m, self.beat_taken + (self.packets.valid & self.packets.ready), "used", reset=True
         )
         issued, allowed = Signal(len(beats) + 2), Signal(len(beats) + 2, init=_LOOK_AHEAD)
+        last_beats = registered(m, beats, "last_beats")
         with m.If(registered(m, self.jobs.valid, "issues", reset=True)):
-            m.d.sync += issued.eq(issued + registered(m, beats, "beats") + 1)
+            m.d.sync += issued.eq(issued + last_beats + 1)
         m.d.sync += allowed.eq(allowed + used)
         # A long job shows in the count only after the next decision.
         long_job = self.jobs.valid & job.length[lane_bits + 2 :].any()

@@ -90,14 +90,14 @@ def marked(event: wiring.PureInterface, count: int) -> Value:
 def round_robin(m: Module, candidates: Value, advance: Value) -> Value:
     """A register that moves to the next candidate on `advance`, at most every second cycle.
 
-    It sees the candidates a cycle late, and may point anywhere when there is none.
+    It sees the candidates a cycle late, and stays where it is when there is none.
     """
     count = len(candidates)
     choice = Signal(range(count))
     if count > 1:
         after = Cat(choice < index for index in range(count))
         any_later, later = lowest_set(m, candidates & after, "later", group=8)
-        _, earliest = lowest_set(m, candidates, "candidates", group=8)
-        with m.If(advance):
+        any_at_all, earliest = lowest_set(m, candidates, "candidates", group=8)
+        with m.If(advance & any_at_all):
             m.d.sync += choice.eq(Mux(any_later, later, earliest))
     return choice

@@ -156,6 +156,7 @@ class Timers(wiring.Component):
             registered(m, spends, "spends"),
             registered(m, spends_rnr, "spends_rnr"),
         )
+        released = one_hot(qp, cycle[2] & wait_ends, qps)
         visited = registered(m, qp, "visited")
 
         # Fourth cycle: store.
@@ -170,7 +171,6 @@ class Timers(wiring.Component):
             rnr_retries=state.rnr_retries + spends_rnr,
             patience=Mux(spends_rnr, asked, Mux(stays_patient, state.patience - 1, 0)),
         )
-        released = one_hot(visited, cycle[3] & registered(m, wait_ends, "wait_ended"), qps)
         m.d.sync += [
             self.waiting.eq((self.waiting | marked(self.rnr_nak, qps)) & ~released & ~self.clear),
             self.timeout.valid.eq(cycle[3] & resends & ~spent),
