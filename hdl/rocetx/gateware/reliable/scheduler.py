@@ -81,7 +81,7 @@ class Scheduler(wiring.Component):
         # One less than the packets that are left to send.
         others = registered(m, (committed + ~now.next)[: layouts.count_bits(config)], "others")
         has_packet, has_more = ~others[-1], others.any()
-        is_new = registered(m, ~precedes(config, now.next, now.high), "is_new")
+        is_new = ~registered(m, precedes(config, now.next, now.high), "is_replay")
         unanswered = registered(m, precedes(config, acked.packets, now.high), "unanswered")
         used, credits = registered(m, used, "used"), registered(m, ~acked.no_credits, "credits")
         rewinds = registered(m, choose(qp, rewinding), "rewinds")
@@ -105,9 +105,8 @@ class Scheduler(wiring.Component):
             probing=Change(sends_new, is_probe, state.probing),
         )
         exhausted = has_turn & ~jumps & (stuck | may_go & ~has_more)
-        woken = self.wake | self.rewind
         m.d.sync += [
-            backlog.eq(backlog & ~one_hot(qp, exhausted, qps) | woken),
+            backlog.eq(backlog & ~one_hot(qp, exhausted, qps) | self.wake | rewinding),
             rewinding.eq(
                 (rewinding & ~one_hot(qp, has_turn & rewinds, qps) | self.rewind) & ~self.clear
             ),

@@ -81,14 +81,15 @@ class Supervisor(wiring.Component):
         faulty = one_hot(fault.qp, is_fault, qps) | marked(self.broken, qps)
         error = named(m, self.error & ~self.clear | faulty & ~self.flushing, "next_error")
         idle = registered(m, self.input_idle, "idle")
+        next_restarting = named(m, restarting & ~cleared | self.restart, "next_restarting")
+        next_outdated = named(m, Mux(idle, 0, outdated) | restarting, "next_outdated")
+        flushing = named(m, error | next_restarting | ~self.connected, "next_flushing")
         m.d.sync += [
             self.error.eq(error),
-            restarting.eq(restarting & ~cleared | self.restart),
-            outdated.eq(Mux(idle, 0, outdated) | restarting),
-            self.flushing.eq(error | restarting & ~cleared | self.restart | ~self.connected),
+            restarting.eq(next_restarting),
+            outdated.eq(next_outdated),
+            self.flushing.eq(flushing),
+            self.refusing.eq(flushing | next_outdated),
         ]
-        m.d.comb += [
-            self.refusing.eq(self.flushing | outdated),
-            self.accepting.eq(self.connected & ~restarting & ~outdated),
-        ]
+        m.d.comb += self.accepting.eq(self.connected & ~restarting & ~outdated)
         return m

@@ -148,7 +148,8 @@ class Timers(wiring.Component):
                 m.d.sync += state.rnr_retries.eq(0)
             m.d.sync += state.in_wait.eq(refused & ~wait_ends)
         counts_on = registered(m, ~anew & (state.in_wait | wait_begins | timing), "counts_on")
-        resends = registered(m, spends | timing & (phase != state.phase), "resends")
+        resends = Mux(spend, ~no_retry, phase != state.phase)
+        m.d.sync += self.timeout.valid.eq(cycle[2] & timing & resends)
         spent = registered(m, spends & no_retry | rnr_spent, "spent")
         last_phase = registered(m, Mux(timing, phase, state.phase), "last_phase")
         stays_patient = registered(m, patient & ~progress, "stays_patient")
@@ -173,14 +174,12 @@ class Timers(wiring.Component):
         )
         m.d.sync += [
             self.waiting.eq((self.waiting | marked(self.rnr_nak, qps)) & ~released & ~self.clear),
-            self.timeout.valid.eq(cycle[3] & resends & ~spent),
             self.exhausted.valid.eq(cycle[3] & spent),
         ]
-        subject = registered(m, visited, "subject")
         cause = Mux(refused, Status.RNR_RETRY_EXC_ERR, Status.RETRY_EXC_ERR)
         m.d.comb += [
-            self.timeout.payload.qp.eq(subject),
-            self.exhausted.payload.qp.eq(subject),
+            self.timeout.payload.qp.eq(visited),
+            self.exhausted.payload.qp.eq(registered(m, visited, "subject")),
             self.exhausted.payload.status.eq(registered(m, cause, "cause")),
         ]
         return m
