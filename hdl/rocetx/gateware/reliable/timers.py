@@ -99,15 +99,11 @@ class Timers(wiring.Component):
                 m.d.sync += kept.eq(value)
             return kept
 
-        # First cycle: take a copy of all that can change.
+        # First cycle: take a copy of what is needed to the end.
         state, settings = taken(states.read(qp), "state"), self.settings.values
         quiet, sent = state.quiet, self.sent.state
-        acked = self.acked.state.packets[: len(state.acked)]
-        seen = taken(acked, "seen")
+        seen = taken(self.acked.state.packets[: len(state.acked)], "seen")
         refused = taken(choose(qp, self.waiting), "refused")
-        paused = taken(choose(qp, self.paused), "is_paused")
-        unanswered = taken(layouts.precedes(config, acked, sent.high), "unanswered")
-        on_the_wire = taken(layouts.precedes(config, acked, sent.next), "on_the_wire")
         ticks = [math.ceil(rnr_wait_us(code) / TICK_US) for code in range(32)]
         asked = taken(lookup(codes.read(qp), ticks), "asked")
         timeout, cap, wait_cap = (
@@ -117,8 +113,10 @@ class Timers(wiring.Component):
 
         # Second cycle: compare. The first visit of a wait came within a tick of the NAK.
         progress = registered(m, seen != state.acked, "progress")
-        settled = registered(m, ~layouts.is_reliable(config, qp) | ~unanswered, "settled")
-        running = registered(m, on_the_wire & ~paused & link_moved, "running")
+        unanswered = layouts.is_reliable(config, qp) & layouts.precedes(config, seen, sent.high)
+        settled = ~registered(m, unanswered, "unanswered")
+        on_the_wire = registered(m, layouts.precedes(config, seen, sent.next), "on_the_wire")
+        running = on_the_wire & registered(m, ~choose(qp, self.paused) & link_moved, "unpaused")
         has_wait_cap = registered(m, wait_cap != 0, "has_wait_cap")
         below_cap = registered(m, less(quiet[:_WAIT_BITS], wait_cap), "below_cap")
         below_asked = registered(m, less(quiet[:_WAIT_BITS], asked), "below_asked")
