@@ -157,7 +157,8 @@ class ReliableEngine(wiring.Component):
         held = registered(m, self.hold, "held")
         m.d.comb += [
             scheduler.rewind.eq(sequence_nak | rnr_nak | timeout),
-            scheduler.wake.eq(joined | answered | marked(retirer.retired_one, qps)),
+            scheduler.wake.eq(joined),
+            scheduler.relief.eq(answered | marked(retirer.retired_one, qps)),
             scheduler.barred.eq(timers.waiting | supervisor.flushing),
             scheduler.may_send.eq(self.may_send),
             scheduler.room.eq(buffer.room & ~held),

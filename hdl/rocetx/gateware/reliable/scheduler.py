@@ -31,15 +31,16 @@ class Scheduler(wiring.Component):
         With `departures`: this packet has been sent before.
     room : In
         A job may be made.
-    may_send, barred, wake, rewind, clear : In
+    may_send, barred, wake, relief, rewind, clear : In
         One bit for each queue pair. `may_send` counts at once and `barred` a cycle later. `wake`
-        follows by a cycle every change that may let a packet go.
+        follows a new packet by a cycle, and `relief` every change that may bring a credit.
     """
 
     def __init__(self, config: Config, *, views: int) -> None:
         self._config = config
         qps = len(config.qp)
         job = layouts.job_layout(config)
+        flags = ("may_send", "barred", "wake", "relief", "rewind", "clear")
         super().__init__(
             {
                 "commits": In(layouts.commits(config)),
@@ -48,7 +49,7 @@ class Scheduler(wiring.Component):
                 "departures": Out(departures(config)),
                 "replays": Out(1),
                 "room": In(1),
-                **{name: In(qps) for name in ("may_send", "barred", "wake", "rewind", "clear")},
+                **{name: In(qps) for name in flags},
                 "views": In(layouts.view(config, layouts.sent_layout(config))).array(views),
                 "committed": Out(layouts.view(config, layouts.committed_layout(config))),
                 "acked": Out(layouts.view(config, layouts.acked_layout(config))),
@@ -66,8 +67,8 @@ class Scheduler(wiring.Component):
         acting = Signal()
         m.d.sync += acting.eq(~acting)
         has_turn = named(m, acting & self.room & ~self.extra.valid, "has_turn")
-        backlog, rewinding = Signal(qps), Signal(qps)
-        qp = round_robin(m, backlog & self.may_send & ~self.barred, has_turn)
+        backlog, starved, rewinding = Signal(qps), Signal(qps), Signal(qps)
+        qp = round_robin(m, backlog & ~starved & self.may_send & ~self.barred, has_turn)
         for port in (self.committed, self.acked, self.retired):
             m.d.comb += port.qp.eq(qp)
 
@@ -91,9 +92,9 @@ class Scheduler(wiring.Component):
         no_credit, overdrawn = ~less(used, credits), less(credits, used)
         is_probe = named(m, entry.needs_receive & no_credit, "is_probe")
         needs_answer = is_probe | state.probing & overdrawn
-        stuck = named(m, ~has_packet | is_new & unanswered & needs_answer, "stuck")
-        may_go = ~barred & choose(qp, self.may_send)
-        sends = named(m, has_turn & ~jumps & ~stuck & may_go, "sends")
+        starves = named(m, is_new & unanswered & needs_answer, "starves")
+        may_go = has_packet & ~barred & choose(qp, self.may_send)
+        sends = named(m, has_turn & ~jumps & ~starves & may_go, "sends")
         sends_new = named(m, ~jumps & is_new, "sends_new")
         following = named(m, state.next + 1, "following")
         states.write(
@@ -104,8 +105,10 @@ class Scheduler(wiring.Component):
             receives=Change(sends_new & entry.needs_receive, state.receives + 1, state.receives),
             probing=Change(sends_new, is_probe, state.probing),
         )
-        exhausted = has_turn & ~jumps & (stuck | may_go & ~has_more)
+        exhausted = has_turn & ~has_packet | sends & ~has_more
+        hungry = one_hot(qp, acting & has_packet & starves, qps)
         m.d.sync += [
+            starved.eq((starved | hungry) & ~(self.relief | rewinding | self.clear)),
             backlog.eq(backlog & ~one_hot(qp, exhausted, qps) | self.wake | rewinding),
             rewinding.eq(
                 (rewinding & ~one_hot(qp, has_turn & rewinds, qps) | self.rewind) & ~self.clear
