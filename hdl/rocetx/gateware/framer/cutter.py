@@ -113,7 +113,7 @@ class Cutter(wiring.Component):
         chunk: data.View = marked.chunk
         ends_packet = Mux(ends_itself, held_last, arrived & empty & ~turns)
         m.d.comb += [
-            self.marked.valid.eq(held & (arrived | ends)),
+            self.marked.valid.eq(held & (arrived | ends_itself | expired)),
             marked.data.eq(held_data),
             marked.closes_chunk.eq(ends | fills_page),
             chunk.qp.eq(held_qp),

@@ -15,8 +15,9 @@ from .store import beat_bits, links_ram, ram_write
 
 _KEPT_FIELDS = ("operation", "solicited", "remote_addr", "rkey", "message_length", "imm")
 #: Beats and packets that may be under way to the inserter: enough to cover the time that the next
-#: needs to get there, and no more, since a pause cannot stop them.
-_LOOK_AHEAD = 12
+#: needs to get there, and no more, since a pause cannot stop them. The queues of jobs hold
+#: one more than this.
+_LOOK_AHEAD = 14
 
 
 class Buffer(wiring.Component):
