@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from .logic import any_of, select
+from .logic import named, registered, select
 from .streams import AXI_LITE
 
-#: One access. Everything stays put from `request` until `done`, which comes with `rdata`.
+#: One access. `address` comes a cycle before `request`, and everything stays put until `done`.
+#: `rdata` comes with that, and is 0 while another target is asked.
 TARGET = wiring.Signature(
     {
         "request": Out(1),
@@ -21,6 +22,13 @@ TARGET = wiring.Signature(
         "rdata": In(32),
     }
 )
+
+
+def first_cycle(m: Module, target: wiring.PureInterface) -> Value:
+    """Of each access to a target."""
+    return named(
+        m, target.request & ~registered(m, target.request, "was_asked", reset=True), "asked"
+    )
 
 
 class Bridge(wiring.Component):
@@ -52,29 +60,30 @@ class Bridge(wiring.Component):
                 target.strobes.eq(axi.wstrb),
             ]
 
-        with m.FSM():
-            with m.State("IDLE"):
-                wants_write = axi.awvalid & axi.wvalid
-                writes = wants_write & ~(write & axi.arvalid)
-                m.d.sync += address.eq(Mux(writes, axi.awaddr, axi.araddr) & ~3)
-                with m.If(wants_write | axi.arvalid):
-                    m.d.sync += write.eq(writes)
-                    m.next = "DECODE"
-            with m.State("DECODE"):
-                m.d.sync += chosen.eq(Cat(claims(address) for claims in self._claims))
-                m.next = "ACCESS"
-            with m.State("ACCESS"):
-                m.d.sync += rdata.eq(select((each.request, each.rdata) for each in self.targets))
-                with m.If(~chosen.any() | any_of(each.done for each in self.targets)):
-                    m.d.sync += [chosen.eq(0), axi.arready.eq(~write)]
-                    m.d.sync += [axi.awready.eq(write), axi.wready.eq(write)]
-                    m.next = "ACCEPT"
-            with m.State("ACCEPT"):
-                m.d.sync += Cat(axi.awready, axi.wready, axi.arready).eq(0)
-                m.d.sync += [axi.bvalid.eq(write), axi.rvalid.eq(~write)]
-                m.next = "RESPOND"
-            with m.State("RESPOND"):
-                with m.If(Mux(write, axi.bready, axi.rready)):
-                    m.d.sync += Cat(axi.bvalid, axi.rvalid).eq(0)
-                    m.next = "IDLE"
+        idle = Signal(init=1)
+        wants_write = axi.awvalid & axi.wvalid
+        writes = wants_write & ~(write & axi.arvalid)
+        begins = named(m, idle & (wants_write | axi.arvalid), "begins")
+        with m.If(idle):
+            m.d.sync += address.eq(Mux(writes, axi.awaddr, axi.araddr) & ~3)
+        with m.If(begins):
+            m.d.sync += write.eq(writes)
+
+        decoding = registered(m, begins, "decoding", reset=True)
+        for target, is_chosen, claims in zip(self.targets, chosen, self._claims, strict=True):
+            m.d.sync += is_chosen.eq(decoding & claims(address) | is_chosen & ~target.done)
+        busy = named(m, decoding | chosen.any(), "busy")
+        with m.If(busy):
+            m.d.sync += rdata.eq(select((1, target.rdata) for target in self.targets))
+
+        ends = registered(m, busy, "was_busy", reset=True) & ~busy
+        answered = axi.bvalid & axi.bready | axi.rvalid & axi.rready
+        m.d.comb += axi.wready.eq(axi.awready)
+        m.d.sync += [
+            axi.awready.eq(ends & write),
+            axi.arready.eq(ends & ~write),
+            axi.bvalid.eq(axi.awready | axi.bvalid & ~axi.bready),
+            axi.rvalid.eq(axi.arready | axi.rvalid & ~axi.rready),
+            idle.eq(answered | idle & ~begins),
+        ]
         return m

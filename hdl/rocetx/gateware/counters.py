@@ -1,22 +1,27 @@
 """Many 64-bit counters with one adder."""
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from itertools import pairwise
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
 from ..registers import REGISTERS
 from ..registers.builders import COUNTER_BASE
-from .bus import TARGET
-from .logic import choose, lookup, registered
-from .storage import Table
+from .bus import TARGET, first_cycle
+from .logic import lookup, named, registered, select
+from .storage import delayed_by_ram
 
 #: Bits of an address that tell the counters apart.
 COUNTER_SPAN_BITS = 9
+_QUARTER_BITS = 16
+#: A total is in the registers before and behind the adder, and for the rest of a round in RAM.
+_ADDER_CYCLES = 2
 
 
 class Counters(wiring.Component):
-    """Only a counter's lowest bits are flip-flops. The whole of it lies in a RAM, which is
-    brought up to date in turn, before those bits can wrap twice.
+    """Each counter gathers the events of one round in a few flip-flops. The totals circle through
+    a RAM and the adder, each quarter a cycle behind the one below, which keeps carries short.
 
     A read waits for its counter's turn, so it sees every event that came before it.
 
@@ -34,64 +39,84 @@ class Counters(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         count = len(self._widths)
-        assert count >= 3, "a total must be written back before it is read again"
-        turn = Signal(range(count))
-        ram_is_cleared = Signal()
-        m.d.sync += turn.eq(turn + 1)
-        with m.If(turn == count - 1):
-            m.d.sync += [turn.eq(0), ram_is_cleared.eq(1)]
+        assert count > _ADDER_CYCLES + 1, "the RAM needs an address"
+        turns = Signal(count, init=1)
+        m.d.sync += turns.eq(turns.rotate_left(1))
 
-        live = []
-        for name, width in self._widths.items():
-            most_in_a_round = ((1 << width) - 1) * count
-            bits = Signal(most_in_a_round.bit_length() + 1, name=name.lower())
+        gathered = []
+        for turn, (name, width) in zip(turns, self._widths.items(), strict=True):
+            recent = Signal(range(((1 << width) - 1) * count + 1), name=name.lower())
             amount = registered(m, self.amounts[name], "amount", reset=True)
-            with m.If(amount if width == 1 else 1):
-                m.d.sync += bits.eq(bits + (1 if width == 1 else amount))
-            live.append(bits)
-
-        # The high words follow a cycle later, which halves the carry chain.
-        lows, highs = (Table(m, name, 32, [0] * count) for name in ("lows", "highs"))
-        turns = [turn]
-        for _ in range(3):
-            turns.append(registered(m, turns[-1], "earlier_turn", reset=True))
-        before = registered(m, Mux(ram_is_cleared, lows.read(turn), 0), "before")
-        now = registered(m, choose(turn, live), "now")
-        is_live = registered(m, lookup(turn, [(1 << len(bits)) - 1 for bits in live]), "is_live")
-        wrapped = before & ~now & is_live & ~(is_live >> 1)
-        renewed = (before ^ before & is_live) | now
-        low = registered(m, renewed + (wrapped << 1)[:32], "low")
-        highs_are_cleared = registered(m, ram_is_cleared, "highs_are_cleared", reset=True)
-        high_before = registered(m, Mux(highs_are_cleared, highs.read(turns[1]), 0), "high_before")
-        high = registered(m, (high_before + low[32])[:32], "high")
-        lows.write(turns[2], low, when=1)
-        highs.write(turns[3], high, when=1)
-        self._serve(m, turns[1], low[:32], high)
+            if width == 1:
+                m.d.sync += recent.eq(Mux(turn, amount, recent + amount))
+            else:
+                m.d.sync += recent.eq(Mux(turn, 0, recent) + amount)
+            gathered.append((turn, recent))
+        increase = registered(m, select(gathered), "increase", reset=True)
+        self._serve(m, turns, self._add(m, turns, increase))
         return m
 
-    def _serve(self, m: Module, turn: Value, low: Value, high: Value) -> None:
-        """`low` is that counter's a cycle after `turn`, and `high` a cycle after that."""
-        places = [0] * (1 << COUNTER_SPAN_BITS - 3)
-        for index, name in enumerate(self._widths):
-            places[(REGISTERS[name].offset - COUNTER_BASE) // 8] = 1 << len(turn) | index
+    def _add(self, m: Module, turns: Value, increase: Value) -> list[Value]:
+        """The quarters of a counter's total. The lowest comes two cycles after its turn."""
+        at = Signal(range(len(turns) - _ADDER_CYCLES))
+        m.d.sync += at.eq(at + 1)
+        with m.If(registered(m, at == len(turns) - _ADDER_CYCLES - 2, "wraps", reset=True)):
+            m.d.sync += at.eq(0)
+        # `rst` clears no RAM, so the first round begins from 0.
+        first_round = Signal(init=1)
+        m.d.sync += first_round.eq(first_round & ~turns[-1])
+        totals = Signal(64)
+        stored = delayed_by_ram(m, totals, write=Const(1), write_at=at, read_at=at)
+        before = registered(m, Mux(first_round, 0, stored), "before")
+
+        quarters = []
+        cuts = (0, max(len(increase), _QUARTER_BITS), *range(32, 65, _QUARTER_BITS))
+        for low, high in pairwise(cuts):
+            total = named(m, before[low:high] + increase, "total")
+            quarters.append(registered(m, total[:-1], "quarter"))
+            increase = registered(m, Mux(first_round, 0, total[-1]), "carry")
+        m.d.comb += totals.eq(Cat(quarters))
+        return quarters
+
+    def _serve(self, m: Module, turns: Value, quarters: list[Value]) -> None:
         bus = self.bus
-        place = registered(m, lookup(bus.address[3:COUNTER_SPAN_BITS], places), "place")
-        wanted, exists, wants_high = place[: len(turn)], place[len(turn)], bus.address[2]
-        latch = Signal(32, reset_less=True)
-        latched_for = Signal.like(wanted, reset_less=True)
-        is_latched, answers, comes_up = Signal(), Signal(), Signal()
-        at_once = ~exists | bus.write | wants_high & is_latched & (latched_for == wanted)
+        place, wants_high = bus.address[3:COUNTER_SPAN_BITS], bus.address[2]
+        places = [(REGISTERS[name].offset - COUNTER_BASE) // 8 for name in self._widths]
+        known = [each in places for each in range(1 << len(place))]
+        exists = registered(m, lookup(place, known), "exists")
+        passing = registered(m, select(zip(turns, places, strict=True)), "passing")
+
+        latch = [Signal.like(each, name="latch", reset_less=True) for each in quarters[2:]]
+        latched_for = Signal(len(place), reset_less=True)
+        is_latched, waiting = Signal(), Signal()
+        has_latch = registered(m, is_latched & (latched_for == place), "has_latch")
+        asked = first_cycle(m, bus)
+        reads = named(m, asked & exists & ~bus.write, "reads")
+        from_latch = reads & wants_high & has_latch
+
+        # One bit for each quarter of the wanted counter.
+        comes_up = Signal(len(quarters))
         m.d.sync += [
-            answers.eq(bus.request & at_once & ~answers),
-            comes_up.eq(bus.request & ~at_once & (turn == wanted)),
+            waiting.eq(reads & ~from_latch | waiting & ~comes_up[0]),
+            comes_up.eq(Cat(waiting & (passing == place), comes_up)),
         ]
-        with m.If(comes_up):
-            m.d.sync += [latched_for.eq(wanted), is_latched.eq(1)]
-        with m.If(registered(m, comes_up, "high_comes_up")):
-            m.d.sync += latch.eq(high)
-        with m.If(answers & exists & ~bus.write):
-            m.d.sync += is_latched.eq(0)
+        for part, quarter, is_up in zip(latch, quarters[2:], comes_up[2:], strict=True):
+            with m.If(is_up):
+                m.d.sync += part.eq(quarter)
+        with m.If(comes_up[0]):
+            m.d.sync += latched_for.eq(place)
+
+        low_comes = named(m, comes_up[0] & ~wants_high, "low_comes")
+        # A read of the low word is over before the last quarter comes up.
+        high_comes = from_latch | comes_up[-1] & bus.request & ~asked
+        gives_low, gives_high, gives_nothing = registered(
+            m, Cat(low_comes, high_comes, asked & ~reads), "gives", reset=True
+        )
+        low = Cat(
+            registered(m, Mux(low_comes, quarters[0], 0), "lowest"), Mux(gives_low, quarters[1], 0)
+        )
+        m.d.sync += is_latched.eq(gives_low | is_latched & ~gives_high)
         m.d.comb += [
-            bus.done.eq(answers | comes_up & ~wants_high),
-            bus.rdata.eq(Mux(exists, Mux(wants_high, latch, low), 0)),
+            bus.done.eq(gives_low | gives_high | gives_nothing),
+            bus.rdata.eq(low | Mux(gives_high, Cat(latch), 0)),
         ]

@@ -8,7 +8,7 @@ from ..config import Config
 from ..registers import CORE_REGISTERS, QP_BASE, QP_REGISTERS, QP_STRIDE, Access, Register
 from ..registers.builders import COUNTER_BASE
 from ..registers.table import REGISTERS
-from .bus import TARGET, Bridge
+from .bus import TARGET, Bridge, first_cycle
 from .counters import COUNTER_SPAN_BITS, Counters
 from .logic import lookup, registered, select
 from .packets import qp_bits
@@ -89,10 +89,17 @@ class RegisterFile(wiring.Component):
             for register in registers
             if register.offset < 1 << _SETTINGS_BITS and register.present(self._config)
         }
-        values = select((word == at, self._value(REGISTERS[name])) for name, at in words.items())
-        applies = plain.write & (word == words["APPLY"]) & plain.strobes[0] & plain.wdata[0]
-        m.d.comb += [plain.done.eq(plain.request), plain.rdata.eq(registered(m, values, "values"))]
-        m.d.sync += self.apply.eq(plain.request & applies)
+        asked = first_cycle(m, plain)
+        hits = {
+            name: registered(m, asked & (word == at), "hit", reset=True)
+            for name, at in words.items()
+        }
+        values = select((hit, self._value(REGISTERS[name])) for name, hit in hits.items())
+        m.d.comb += [
+            plain.done.eq(registered(m, asked, "answers", cycles=2, reset=True)),
+            plain.rdata.eq(registered(m, values, "values")),
+        ]
+        m.d.sync += self.apply.eq(hits["APPLY"] & plain.write & plain.strobes[0] & plain.wdata[0])
         return m
 
     def _value(self, register: Register) -> Value:

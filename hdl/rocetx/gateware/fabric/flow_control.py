@@ -96,17 +96,18 @@ class FlowControl(Part):
         m.d.sync += self.paused.eq(Mux(self.stopped, -1, by_priority))
 
         now = registered(m, pauses, "paused_now", reset=True)
-        begins = named(m, now & ~registered(m, now, "paused_before", reset=True), "begins")
+        begins = named(m, pauses & ~now, "begins")
         m.d.comb += [
             self.amounts["PAUSES"].eq(begins.any()),
             self.amounts["PAUSED_CYCLES"].eq(now.any()),
         ]
+        began = registered(m, begins[:PRIORITIES].any(), "began", reset=True)
         drained = Signal(_DRAIN_BITS + 1, init=1 << _DRAIN_BITS)
-        with m.If(begins[:PRIORITIES].any()):
+        with m.If(began):
             m.d.sync += drained.eq(0)
         with m.Elif(~drained[-1]):
             m.d.sync += drained.eq(drained + 1)
-        m.d.comb += self.paused_priorities.eq(Mux(drained[-1], now[:PRIORITIES], -1))
+        m.d.sync += self.paused_priorities.eq(Mux(drained[-1] & ~began, pauses[:PRIORITIES], -1))
 
     def _hold_slow_frame(self, m: Module) -> None:
         """A MAC's wrapper sends a frame once it has all of it, which with a slow source may be

@@ -2,7 +2,7 @@
 
 import math
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -53,13 +53,14 @@ class PauseDecoder(wiring.Component):
         tick = ticks(m, quanta_per_cycle / (1 << coarseness), "quantum")
 
         def timer(paused: Value, load: Value, quanta: Value) -> None:
-            left = Signal(len(quanta[coarseness:]))
-            runs = named(m, left != 0, "runs")
-            m.d.sync += paused.eq(runs | paused & ~tick)
-            with m.If(load):
-                m.d.sync += left.eq(quanta[coarseness:])
-            with m.Elif(tick & runs):
-                m.d.sync += left.eq(left - 1)
+            # `left` wraps; it is `armed` that remembers that it has run out.
+            left, armed = Signal(len(quanta[coarseness:]), reset_less=True), Signal()
+            runs = named(m, armed & left.any(), "runs")
+            m.d.sync += [
+                left.eq(Mux(load, quanta[coarseness:], left - tick)),
+                armed.eq(load | runs),
+                paused.eq(runs | paused & ~tick),
+            ]
 
         beat = self.received.payload
         frame = FrameReader(m, self._config, self.received.valid, beat)

@@ -88,7 +88,6 @@ class Inspector(wiring.Component):
             length < _BARE_LENGTH,
             is_ack & (length != _BARE_LENGTH + AETH.size),
             is_cnp & (length != _BARE_LENGTH + headers.CNP.size),
-            self._lengths_differ(reader, length),
         ]
         is_empty_write = (opcode == Operation.WRITE_ONLY) & (
             length == _BARE_LENGTH + headers.RETH.size
@@ -98,6 +97,7 @@ class Inspector(wiring.Component):
 
         # After two, the queue pair.
         malformed = registered(m, Cat(faults), "faults").any()
+        malformed |= self._lengths_differ(m, reader, length)
         qp, unknown = registered(m, qp, "qp"), registered(m, ~exists, "unknown")
         is_ack, is_cnp, is_request, is_empty_write = registered(
             m, Cat(is_ack, is_cnp, is_request, is_empty_write), "kinds"
@@ -108,8 +108,6 @@ class Inspector(wiring.Component):
             qp_constant(config, qp, lambda each: each.dcqcn),
             qp_constant(config, qp, lambda each: each.transport == "rc") & (is_ack | is_request),
         )
-        stranger = self._is_stranger(m, reader, qp)
-        wrong_pkey = ~_pkeys_match(registered(m, bth("pkey"), "pkey"), self.settings.values.pkey)
         arrival = Signal(self.arrivals.payload.shape())
         answer = Mux(is_empty_write, _ACK_WITHOUT_CREDITS, _NAK_INVALID_REQUEST)
         m.d.comb += [
@@ -121,12 +119,19 @@ class Inspector(wiring.Component):
             arrival.syndrome.eq(Mux(is_request, answer, registered(m, syndrome, "syndrome"))),
         ]
 
+        # After three, how the packet compares with its settings.
+        stranger = self._is_stranger(m, reader, qp)
+        wrong_pkey = _pkeys_differ(m, registered(m, bth("pkey"), "pkey"), self.settings.values.pkey)
+
         # All of it waits for the ICRC.
         wait = integrity.latency - 2
-        malformed, *refusals = registered(
-            m, Cat(malformed, unknown, stranger, wrong_pkey, ~expected), "refusals", cycles=wait
+        malformed, unknown, unexpected = registered(
+            m, Cat(malformed, unknown, ~expected), "refusals", cycles=wait
         )
-        reasons = [malformed, ~integrity.icrc_good, *refusals, 1]
+        stranger, wrong_pkey = registered(
+            m, Cat(stranger, wrong_pkey), "mismatches", cycles=wait - 1
+        )
+        reasons = [malformed, ~integrity.icrc_good, unknown, stranger, wrong_pkey, unexpected, 1]
         ends = self.i.valid & self.i.payload.last & self.wanted
         due = registered(m, ends, "due", cycles=integrity.latency, reset=True)
         m.d.sync += self.verdicts.eq(
@@ -138,10 +143,13 @@ class Inspector(wiring.Component):
         ]
         return m
 
-    def _lengths_differ(self, reader: FrameReader, udp_length: Value) -> Value:
+    def _lengths_differ(self, m: Module, reader: FrameReader, udp_length: Value) -> Value:
+        """A cycle later."""
         envelope = reader.envelopes[0]
         ip_length = reader.field(envelope.ip, "length", attrgetter("ip_at"))
-        return ip_length != (udp_length if envelope.ipv6 else udp_length + envelope.ip.size)
+        if envelope.ipv6:
+            return _differ(m, ip_length, udp_length)
+        return registered(m, ip_length - udp_length, "excess") != envelope.ip.size
 
     def _is_stranger(self, m: Module, reader: FrameReader, qp: Value) -> Value:
         """The source MAC address proves nothing: it may be that of any router."""
@@ -151,15 +159,21 @@ class Inspector(wiring.Component):
         vlan = Mux(tagged, reader.field(VLAN_TAG, "vlan", lambda _: headers.MACS.size), 0)
         has_vlan = qp_constant(self._config, qp, lambda each: each.vlan is not None)
         return (
-            ~choose(qp, self.connected)
-            | (registered(m, source, "source") != settings.remote_ip)
-            | (registered(m, vlan, "vlan") != Mux(has_vlan, settings.vlan, 0))
+            registered(m, ~choose(qp, self.connected), "unconnected")
+            | _differ(m, registered(m, source, "source"), settings.remote_ip)
+            | _differ(m, registered(m, vlan, "vlan"), Mux(has_vlan, settings.vlan, 0))
         )
 
 
-def _pkeys_match(one: Value, other: Value) -> Value:
-    """The same partition, of which at least one is a full member."""
-    return (one[:-1] == other[:-1]) & (one[-1] | other[-1])
+def _differ(m: Module, one: Value, other: Value) -> Value:
+    """A cycle later. Three pairs of bits are one LUT, for which there is time behind a RAM."""
+    threes = [one[at : at + 3] != other[at : at + 3] for at in range(0, len(one), 3)]
+    return registered(m, Cat(threes), "differences").any()
+
+
+def _pkeys_differ(m: Module, one: Value, other: Value) -> Value:
+    """A cycle later: they are of different partitions, or neither is a full member."""
+    return _differ(m, one[:-1], other[:-1]) | registered(m, ~one[-1] & ~other[-1], "limited")
 
 
 def _index_of(m: Module, number: Value, numbers: Sequence[int], bits: int) -> tuple[Value, Value]:

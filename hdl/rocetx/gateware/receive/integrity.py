@@ -74,7 +74,8 @@ class IntegrityChecker(wiring.Component):
         # The zeros that filled the last beat are not taken back: it is cheaper to expect them.
         zero_bits = range(len(beat.data) - 32, -1, -32)
         residues = [shifted(_RESIDUE ^ ALL_ONES, bits) ^ ALL_ONES for bits in zero_bits]
-        residue = lookup(registered(m, last_word, "last_word", cycles=calculator.latency), residues)
+        last_word = registered(m, last_word, "last_word", cycles=calculator.latency - 1)
+        residue = registered(m, lookup(last_word, residues), "residue")
         with m.If(registered(m, counts, "calculated", cycles=calculator.latency)):
             m.d.sync += self.icrc_good.eq(calculator.icrc == residue)
         return m

@@ -1,6 +1,6 @@
 """Finds header fields in frames that pass at full speed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -13,6 +13,8 @@ from ..logic import named
 
 #: What some bits of a frame must be, by their position in it.
 Pattern = dict[int, Value]
+#: What three levels of four-input LUTs can take in.
+_WIDEST_COMPARISON = 64
 
 
 def received_envelopes(config: Config) -> tuple[Envelope, Envelope]:
@@ -33,7 +35,8 @@ def pattern(header: Header, at: int, **fields: Value | int) -> Pattern:
 class FrameReader:
     """Watches a stream without back-pressure, and adds logic to `m` for what it is asked.
 
-    Its answers are registers. They are all about the same frame in the cycle after a last beat.
+    Its answers are registers, or the AND of a few. They are all about the same frame in the
+    cycle after a last beat.
     """
 
     def __init__(self, m: Module, config: Config, valid: Value, beat: data.View) -> None:
@@ -59,9 +62,20 @@ class FrameReader:
 
     def shows(self, name: str, wanted: Mapping[int, Value]) -> Value:
         """Whether the frame has all these bits. It is 0 until the last of them has passed."""
+        inputs: Counter[int] = Counter()
+        for place, bit in wanted.items():
+            inputs[place // self._width] += 1 if isinstance(bit, Const) else 2
+        parts = -(-max(inputs.values()) // _WIDEST_COMPARISON)
+        places = sorted(wanted)
+        return Cat(
+            self._shows_part(name, {place: wanted[place] for place in places[first::parts]})
+            for first in range(parts)
+        ).all()
+
+    def _shows_part(self, name: str, wanted: Mapping[int, Value]) -> Value:
         m, beat = self._m, self._beat
         by_beat = defaultdict(list)
-        for place in sorted(wanted):
+        for place in wanted:
             by_beat[place // self._width].append(place)
 
         def matches(places: list[int]) -> Value:

@@ -1,8 +1,9 @@
 """The copy of the settings that the bus reads and writes."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,10 +12,12 @@ from ...registers import QP_BASE, QP_STRIDE
 from ..bus import TARGET
 from ..logic import lookup, named, registered, select
 from ..packets import qp_bits, qp_constant
+from ..tables import banked_lookup
 from .keys import ADDRESS_KEYS, CHECKSUM_CONSTANT, CHECKSUMMED, SETTINGS, slots, width_of
 from .negotiation import loads
 
 _LARGEST_LUTRAM = 256
+_DECODER_BITS = 4
 
 
 def update_layout(config: Config) -> data.StructLayout:
@@ -35,6 +38,14 @@ def update_layout(config: Config) -> data.StructLayout:
 def address_pins(config: Config) -> dict[str, wiring.Member]:
     keys = ADDRESS_KEYS if config.local.address_pins else ()
     return {f"local_{key}": In(width_of(config, key)) for key in keys}
+
+
+class _Job(NamedTuple):
+    """A restart both loads and copies: it goes through the motions of a copy, to last as long."""
+
+    copies: Value
+    loads: Value
+    serves: Value
 
 
 class Staging(wiring.Component):
@@ -74,139 +85,173 @@ class Staging(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, bus = self._config, self.bus
-        slot = Signal(range(len(self._slots)))
-        qp = Signal(qp_bits(config))
-        exists = Signal()
-        restoring = Signal()
-        copying = Signal()
-        pending = Signal()
-        booting = Signal(init=1)
         has_pins = config.local.address_pins
-        changed = Signal(init=has_pins, reset_less=True)
-        psn_written = Signal(len(config.qp))
-        # A load is being served. A restart goes through the motions of a copy, to last as long.
-        loading = Signal() if config.has_cm else Const(0)
+        slot = Signal(range(len(self._slots)), reset_less=True)
+        qp = Signal(qp_bits(config), reset_less=True)
+        changed, restoring = (
+            Signal(init=has_pins, reset_less=True, name=name) for name in ("changed", "restoring")
+        )
         load = self.loads.payload
-        load_slot = load.target[:-2]
-        loads_checksum, loads_restart = load.target[-2:]
-        restart_pending = self.loads.valid & loads_restart
+        loads_checksum = load.target[-2]
+
+        def step(after: Value, name: str) -> Value:
+            return registered(m, after, name, reset=True)
 
         def slot_is(test: list[bool], name: str) -> Value:
             return registered(m, lookup(slot, test), name)
 
+        # Every job is aimed at a slot, lets that settle, and fetches its word.
+        finished, settling, fetching, high_half = Signal(), Signal(), Signal(), Signal()
+        aiming, job = self._take_job(m, finished, changed, restoring)
+        exists = self._aim(m, aiming, job, slot, qp)
+        answering = step(fetching & job.serves, "answering")
+        # A copy then sums the word's halves, and goes on to the next slot or queue pair.
+        low_half = step(fetching & job.copies, "low_half")
+        is_final = slot_is([each is self._slots[-1] for each in self._slots], "is_final")
+        summed = step(high_half & is_final, "summed")
+        is_last_qp = registered(m, qp == len(config.qp) - 1, "is_last_qp")
+        # A load writes the word, and fetches it again.
+        merges = fetching & job.loads & ~job.copies
+        merged = step(step(merges, "merging"), "merged")
+        m.d.sync += [
+            settling.eq(aiming | summed & ~is_last_qp),
+            fetching.eq(settling | high_half & ~is_final),
+            high_half.eq(low_half),
+            finished.eq(summed & is_last_qp | merged | answering),
+        ]
+        with m.If(low_half):
+            m.d.sync += slot.eq(slot + 1)
+        with m.If(summed):
+            m.d.sync += [slot.eq(0), qp.eq(qp + 1)]
+
+        stores = named(m, fetching & job.serves & bus.write & exists, "stores")
+        writes = stores | fetching & restoring | merges & ~loads_checksum
+        word = self._store(m, slot, qp, step(writes, "writing"), restoring, job.loads)
+        with m.If(stores | merges):
+            m.d.sync += changed.eq(1)
+        with m.Elif(finished & restoring):
+            m.d.sync += changed.eq(has_pins)
+        m.d.comb += [
+            bus.done.eq(answering),
+            bus.rdata.eq(Mux(step(fetching & job.serves & exists, "shows"), word, 0)),
+            self.loads.ready.eq(finished & job.loads),
+        ]
+
+        # The final slot is not summed, which gives the carry time to fold in.
+        assert self._slots[-1].register.name not in CHECKSUMMED
+        is_summed = slot_is(
+            [each.register.name in CHECKSUMMED for each in self._slots], "is_summed"
+        )
+        halves = select([(low_half & is_summed, word[:16]), (high_half & is_summed, word[16:])])
+        total = Signal(17, reset_less=True)
+        m.d.sync += total.eq(
+            (Cat(1, total[:16]) + Cat(total[16], registered(m, halves, "half")))[1:]
+        )
+        with m.If(settling):
+            m.d.sync += total.eq(CHECKSUM_CONSTANT)
+
+        update = self.update
+        takes_word = fetching & job.copies & ~job.loads | merged & ~loads_checksum
+        m.d.sync += [
+            update.slots.eq(Cat(takes_word & (slot == at) for at in range(len(self._slots)))),
+            update.checksum_ready.eq(high_half & is_final & ~job.loads | merges & loads_checksum),
+        ]
+        m.d.comb += [
+            update.qp.eq(qp),
+            update.word.eq(word),
+            update.negotiated.eq(job.loads),
+            update.checksum_base.eq(Mux(job.loads, load.word, total)),
+        ]
+
+        psn_written = Signal(len(config.qp))
+        is_psn = slot_is([each.register.name == "QP_PSN" for each in self._slots], "is_psn")
+        with m.If(step(stores & is_psn, "stores_psn")):
+            m.d.sync += psn_written.eq(psn_written | 1 << qp)
+        with m.Elif(finished & job.copies & ~job.loads):
+            m.d.sync += psn_written.eq(0)
+        m.d.sync += self.restart.eq(Mux(job.copies, Mux(job.loads, 1 << load.qp, psn_written), 0))
+        return m
+
+    def _take_job(
+        self, m: Module, finished: Value, changed: Value, restoring: Signal
+    ) -> tuple[Value, _Job]:
+        """A job's first cycle, and what it is."""
+        has_cm = self._config.has_cm
+        job = _Job(
+            Signal(name="copying"),
+            Signal(name="loading") if has_cm else Const(0),
+            Signal(name="serving"),
+        )
+        pending, idle = Signal(), Signal(init=1)
+        may_copy, busy = (Signal.like(restoring, name=name) for name in ("may_copy", "is_busy"))
+        is_restart = self.loads.payload.target[-1]
+        load_waits = self.loads.valid if has_cm else Const(0)
+        restart_waits = load_waits & is_restart
+        may_restart = registered(m, restart_waits & busy & self.drained, "may_restart", reset=True)
+        may_load = load_waits & (may_restart | ~is_restart)
+        begins = named(m, idle & (may_copy | may_load | self.bus.request), "begins")
+
+        with m.If(idle):
+            m.d.sync += [
+                job.copies.eq(may_copy | may_load & is_restart),
+                job.serves.eq(self.bus.request & ~may_copy & ~may_load),
+            ]
+            if has_cm:
+                m.d.sync += job.loads.eq(may_load & ~may_copy)
+        with m.If(finished):
+            m.d.sync += [job.copies.eq(0), restoring.eq(0)]
+        m.d.sync += [
+            idle.eq(finished | idle & ~begins),
+            pending.eq(self.apply | pending & ~(idle & may_copy)),
+            may_copy.eq(pending & self.drained),
+            busy.eq(self.apply | pending | restart_waits | restoring | job.copies),
+        ]
+        with m.If(ResetSignal()):
+            m.d.sync += [restoring.eq(changed), may_copy.eq(changed), busy.eq(changed)]
+        m.d.comb += self.busy.eq(busy)
+        return registered(m, begins, "aiming", reset=True), job
+
+    def _aim(self, m: Module, aiming: Value, job: _Job, slot: Signal, qp: Signal) -> Value:
+        """Sets `slot` and `qp` to where the job begins. Says whether the bus addresses a slot."""
+        load = self.loads.payload
+        addressed = self._decode(m, len(slot))
+        merges = job.loads & ~job.copies
+        addressed_qp = self.bus.address[QP_STRIDE.bit_length() - 1 :]
+        with m.If(aiming):
+            m.d.sync += [
+                slot.eq(select([(job.serves, addressed), (merges, load.target)])),
+                qp.eq(select([(job.serves, addressed_qp), (merges, load.qp)])),
+            ]
+        return addressed[-1]
+
+    def _store(
+        self, m: Module, slot: Value, qp: Value, writing: Value, restoring: Value, loading: Value
+    ) -> Value:
+        """The word of a slot, two cycles later."""
+        config, bus = self._config, self.bus
         m.submodules.ram = ram = self._ram(len(slot))
         reader, writer = ram.read_port(), ram.write_port()
         per_qp = lookup(slot, [each.per_qp for each in self._slots])
-        place = named(m, Cat(slot, Mux(per_qp, qp, 0)[: len(qp)]), "place")
-        word = self._pinned(m, reader.data, slot, restoring) if has_pins else reader.data
+        place = Cat(slot, registered(m, Mux(per_qp, qp, 0)[: len(qp)], "row"))
+        word = reader.data
+        if config.local.address_pins:
+            word = self._pinned(m, word, slot, restoring)
+        strobes = registered(m, Mux(restoring, 0, bus.strobes), "strobes")
         replaced = Cat(
-            Mux(
-                bus.strobes[byte] & ~restoring,
-                bus.wdata.word_select(byte, 8),
-                word.word_select(byte, 8),
-            )
-            for byte in range(4)
+            Mux(strobe, bus.wdata.word_select(byte, 8), word.word_select(byte, 8))
+            for byte, strobe in enumerate(strobes)
         )
         if config.has_cm:
             kept = registered(m, self._not_negotiated(slot), "kept")
-            replaced = Mux(loading, word & kept | load.word & ~kept, replaced)
+            replaced = Mux(loading, word & kept | self.loads.payload.word & ~kept, replaced)
         mask = registered(m, lookup(slot, [each.mask for each in self._slots]), "mask")
         m.d.comb += [
             reader.addr.eq(Cat(place, restoring)),
             writer.addr.eq(place),
             writer.data.eq(replaced & mask),
-            bus.rdata.eq(Mux(exists, word, 0)),
-            self.update.qp.eq(qp),
-            self.update.word.eq(word),
-            self.update.negotiated.eq(loading),
-            self.busy.eq(pending | restart_pending | copying | booting & changed),
+            writer.en.eq(writing),
         ]
-        is_psn = slot_is([each.register.name == "QP_PSN" for each in self._slots], "is_psn")
-        is_summed = slot_is([each.register.name in CHECKSUMMED for each in self._slots], "summed")
-        is_final = slot_is([each is self._slots[-1] for each in self._slots], "is_final")
-
-        total = Signal(17, init=CHECKSUM_CONSTANT)
-        half = Signal(16)
-        m.d.sync += [total.eq(total[:16] + half + total[16]), half.eq(0), booting.eq(0)]
-        restarted = Mux(loading, 1 << load.qp, psn_written)
-        m.d.sync += [self.update.slots.eq(0), self.restart.eq(Mux(copying, restarted, 0))]
-        m.d.comb += self.update.checksum_base.eq(Mux(loading, load.word, total))
-        may_copy = registered(m, pending & self.drained, "may_copy", reset=True)
-        may_restart = registered(m, restart_pending & self.drained, "may_restart", reset=True)
-
-        addressed = registered(m, self._decode(len(slot)), "addressed")
-
-        with m.FSM():
-            with m.State("IDLE"):
-                with m.If(booting & changed | may_copy & pending):
-                    m.d.sync += [slot.eq(0), qp.eq(0), pending.eq(0)]
-                    m.d.sync += [copying.eq(1), restoring.eq(booting)]
-                    m.next = "FETCH"
-                if config.has_cm:
-                    with m.Elif(may_restart & restart_pending):
-                        m.d.sync += [slot.eq(0), qp.eq(0), copying.eq(1), loading.eq(1)]
-                        m.next = "FETCH"
-                    with m.Elif(self.loads.valid & ~loads_restart):
-                        m.d.sync += [slot.eq(load_slot), qp.eq(load.qp), loading.eq(1)]
-                        m.next = "FETCH_FOR_LOAD"
-                with m.Elif(bus.request):
-                    m.d.sync += Cat(slot, exists).eq(addressed)
-                    m.d.sync += qp.eq(bus.address[QP_STRIDE.bit_length() - 1 :])
-                    m.next = "FETCH"
-            with m.State("FETCH"):
-                m.d.sync += self.update.slots.eq((copying & ~loading) << slot)
-                with m.If(copying):
-                    m.next = "LOW_HALF"
-                with m.Else():
-                    m.next = "ANSWER"
-            with m.State("ANSWER"):
-                m.d.comb += bus.done.eq(1)
-                with m.If(bus.write & exists):
-                    m.d.comb += writer.en.eq(1)
-                    m.d.sync += [changed.eq(1), psn_written.eq(psn_written | is_psn << qp)]
-                m.next = "IDLE"
-            with m.State("LOW_HALF"):
-                m.d.comb += writer.en.eq(restoring)
-                m.d.sync += half.eq(Mux(is_summed, word[:16], 0))
-                m.next = "HIGH_HALF"
-            with m.State("HIGH_HALF"):
-                m.d.sync += half.eq(Mux(is_summed, word[16:], 0))
-                with m.If(is_final):
-                    m.next = "STORE_SUM"
-                with m.Else():
-                    m.d.sync += slot.eq(slot + 1)
-                    m.next = "FETCH"
-            with m.State("STORE_SUM"):
-                # The final slot is not summed, which has given the carry time to fold in.
-                assert self._slots[-1].register.name not in CHECKSUMMED
-                m.d.comb += self.update.checksum_ready.eq(~loading)
-                m.d.sync += [total.eq(total.init), slot.eq(0), qp.eq(qp + 1)]
-                with m.If(qp == len(config.qp) - 1):
-                    m.d.sync += psn_written.eq(Mux(loading, psn_written, 0))
-                    m.next = "FINISH"
-                with m.Else():
-                    m.next = "FETCH"
-            with m.State("FINISH"):
-                m.d.sync += [copying.eq(0), restoring.eq(0)]
-                m.d.sync += changed.eq(changed & ~restoring | has_pins)
-                if config.has_cm:
-                    m.d.comb += self.loads.ready.eq(loading)
-                    m.d.sync += loading.eq(0)
-                m.next = "IDLE"
-            if config.has_cm:
-                with m.State("FETCH_FOR_LOAD"):
-                    m.next = "LOAD"
-                with m.State("LOAD"):
-                    m.d.comb += writer.en.eq(~loads_checksum)
-                    m.d.comb += self.update.checksum_ready.eq(loads_checksum)
-                    m.d.sync += changed.eq(1)
-                    m.next = "FETCH_LOADED"
-                with m.State("FETCH_LOADED"):
-                    m.d.sync += self.update.slots.eq(~loads_checksum << slot)
-                    m.next = "FINISH"
-        with m.If(self.apply):
-            m.d.sync += pending.eq(1)
-        return m
+        return word
 
     def _pinned(self, m: Module, word: Value, slot: Value, restoring: Value) -> Value:
         """`word`, or during a restore what the pins say instead."""
@@ -242,8 +287,9 @@ class Staging(wiring.Component):
         attrs = {"ram_style": "distributed"} if 2 * len(words) <= _LARGEST_LUTRAM else {}
         return memory.Memory(shape=32, depth=2 * len(words), init=words * 2, attrs=attrs)
 
-    def _decode(self, slot_bits: int) -> Value:
-        """The addressed slot, with a bit above it that says whether there is one."""
+    def _decode(self, m: Module, slot_bits: int) -> Value:
+        """The addressed slot, with a bit above it that says whether there is one.
+        It takes two cycles."""
         block_words = QP_STRIDE // 4
         table = [0] * (2 * block_words)
         for index, slot in enumerate(self._slots):
@@ -251,7 +297,8 @@ class Staging(wiring.Component):
             table[slot.per_qp * block_words + word] = 1 << slot_bits | index
         address = self.bus.address
         in_block = address[2 : QP_STRIDE.bit_length() - 1]
-        return lookup(Cat(in_block, address[QP_BASE.bit_length() - 1]), table)
+        index = Cat(in_block, address[QP_BASE.bit_length() - 1])
+        return registered(m, banked_lookup(m, index, table, _DECODER_BITS), "addressed")
 
 
 def _keeps(key: str) -> Callable[[QpConfig], bool]:

@@ -1,14 +1,13 @@
 """A 16-bit accumulator machine that runs one fixed program."""
 
-import functools
 from collections.abc import Sequence
-from operator import or_
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..logic import choose, registered, select
+from ..logic import choose, registered
+from ..tables import banked_lookup
 from .assembler import Assembler
 from .inbox import READ_LATENCY, READ_PORT
 from .instructions import (
@@ -18,17 +17,18 @@ from .instructions import (
     TO_OUTBOX,
     Action,
     Output,
-    Source,
 )
 
 _LONGEST_PROGRAM_IN_LOGIC = 256
 #: Yosys maps a table of five inputs to one LUT, but one of six to a long chain.
 _BANK_BITS = 5
+#: An input or the memory answers this many cycles after the address.
+_LOOKUP_LATENCY = 2
 
 
 class Engine(wiring.Component):
     """Runs one instruction at a time, with a register after every step, so that it keeps up with
-    any clock. One takes 4 or 5 cycles, 2 more with an input or memory, and 6 more with a frame.
+    any clock. One takes 5 cycles, 3 more with an input or memory, and 6 more with a frame.
 
     `contents` is the memory at power-up, with the common page last; it may be empty.
 
@@ -66,7 +66,7 @@ class Engine(wiring.Component):
         m = Module()
         code = self._program.assembled()
         counter = Signal(range(len(code)))
-        line, lag = self._fetch(m, code, counter)
+        line = self._fetch(m, code, counter)
 
         def does(*actions: Action) -> Value:
             used = [line.action == each for each in actions if each in self._program.actions]
@@ -77,115 +77,104 @@ class Engine(wiring.Component):
         extent = Signal(ADDRESS_BITS + 1, reset_less=True)
         with m.If(self.strobe(Output.EXTENT)):
             m.d.sync += extent.eq(self.word)
-        at_end = step == extent[1:]
+        at_end = registered(m, step == extent[1:], "at_end")
         again = registered(m, line.repeat & ~at_end, "again")
         m.d.sync += self.half.eq(line.repeat & at_end & ~extent[0])
         address = registered(m, (line.operand[:ADDRESS_BITS] + step)[:ADDRESS_BITS], "address")
         to_outbox = (line.action == Action.OUTPUT) & (line.target & TO_OUTBOX.value).any()
         blocked = registered(m, to_outbox, "to_outbox") & ~self.outbox_ready
-        executing, advancing = self._phases(m, line, lag, again, blocked)
+        executing, advancing = self._phases(m, line, again, blocked)
 
         accumulator = Signal(16, reset_less=True)
         carry = Signal(reset_less=True)
         stored = self._memory(m, address, line.target + step, executing & does(Action.STORE))
         self._select_word(m, line, address, accumulator, stored)
         word = self.word
-        results = {
-            Action.LOAD: word,
-            Action.AND: accumulator & word,
-            Action.OR: accumulator | word,
-            Action.XOR: accumulator ^ word,
-            Action.ADD: (Cat(1, accumulator) + Cat(carry, word))[1:],
-            Action.ROTATE: word.rotate_right(1),
-        }
-        result = select((does(action), value) for action, value in results.items())
-        with m.If(executing & does(*results)):
+        total = registered(m, (Cat(1, accumulator) + Cat(carry, word))[1:], "total")
+        bitwise = [word, accumulator & word, accumulator | word, accumulator ^ word]
+        result = choose(Value.cast(line.action), bitwise)
+        result = Mux(does(Action.ROTATE), word.rotate_right(1), result)
+        result = Mux(does(Action.ADD), total, result)
+        computes = does(*(each for each in Action if each <= Action.ROTATE))
+        with m.If(registered(m, executing & computes, "computed")):
             m.d.sync += Cat(accumulator, carry).eq(result)
         outputs = executing & does(Action.OUTPUT) & ~blocked
         m.d.sync += self.outputs.eq(Mux(outputs, line.target & self._program.outputs, 0))
 
-        equal = registered(m, accumulator == word, "equal")
+        anyway = does(Action.CALL) | Mux(
+            carry, does(Action.JUMP_IF_CARRY), does(Action.JUMP_UNLESS_CARRY)
+        )
         jumps = Mux(
-            equal,
-            does(Action.JUMP_IF_EQUAL, Action.CALL),
-            does(Action.JUMP_UNLESS_EQUAL, Action.CALL),
-        ) | Mux(carry, does(Action.JUMP_IF_CARRY), does(Action.JUMP_UNLESS_CARRY))
+            registered(m, accumulator == word, "equal"),
+            registered(m, anyway | does(Action.JUMP_IF_EQUAL), "jumps_if_equal"),
+            registered(m, anyway | does(Action.JUMP_UNLESS_EQUAL), "jumps_unless_equal"),
+        )
         following = registered(m, (counter + 1)[: len(counter)], "following")
         stack = Signal(len(counter) * self._program.stack_depth, reset_less=True)
         calls, returns = does(Action.CALL), does(Action.RETURN)
         with m.If(advancing):
             m.d.sync += step.eq(Mux(again, step + 1, 0))
             with m.If(~again):
-                m.d.sync += counter.eq(Mux(returns, stack, Mux(jumps, line.target, following)))
+                m.d.sync += counter.eq(Mux(jumps, line.target, Mux(returns, stack, following)))
             with m.If(calls):
                 m.d.sync += stack.eq(Cat(following, stack))
             with m.Elif(returns):
                 m.d.sync += stack[: -len(counter)].eq(stack[len(counter) :])
         return m
 
-    def _fetch(self, m: Module, code: list[int], counter: Value) -> tuple[data.View, int]:
-        """The instruction, and how many cycles it lags."""
-
-        def rom(words: list[int], address: Value, domain: str, **attrs: str) -> Value:
-            depth = 1 << len(address)
-            table = memory.Memory(shape=INSTRUCTION.size, depth=depth, init=words, attrs=attrs)
-            m.submodules += table
-            port = table.read_port(domain=domain)
-            m.d.comb += port.addr.eq(address)
-            return port.data
-
+    def _fetch(self, m: Module, code: list[int], counter: Value) -> data.View:
+        """The instruction, two cycles later."""
         if len(code) > _LONGEST_PROGRAM_IN_LOGIC:
-            return data.View(INSTRUCTION, rom(code, counter, "sync")), 1
-        # Each bit of a bank is one LUT, and the register behind it clears the other banks'.
-        banks = []
-        for index, first in enumerate(range(0, len(code), 1 << _BANK_BITS)):
-            words = code[first : first + (1 << _BANK_BITS)]
-            word = rom(words, counter[:_BANK_BITS], "comb", syn_romstyle="logic")
-            banks.append(registered(m, Mux(counter[_BANK_BITS:] != index, 0, word), "bank"))
-        return data.View(INSTRUCTION, registered(m, functools.reduce(or_, banks), "line")), 2
+            m.submodules.rom = rom = memory.Memory(
+                shape=INSTRUCTION.size, depth=1 << len(counter), init=code
+            )
+            port = rom.read_port()
+            m.d.comb += port.addr.eq(counter)
+            fetched = port.data
+        else:
+            fetched = banked_lookup(m, counter, code, _BANK_BITS)
+        line = Signal(INSTRUCTION, reset_less=True)
+        m.d.sync += line.eq(fetched)
+        return line
 
     def _phases(
-        self, m: Module, line: data.View, lag: int, again: Value, blocked: Value
+        self, m: Module, line: data.View, again: Value, blocked: Value
     ) -> tuple[Value, Value]:
         """When the word is ready, and the cycle after it has been used."""
-        fetching = Signal(lag, init=1)
+        fetching = Signal(2, init=1)
         decoding, executing, advancing = Signal(), Signal(), Signal()
         reading = Signal(READ_LATENCY + 1)
-        at_hand = (line.source == Source.CONSTANT) | (line.source == Source.ACCUMULATOR)
-        # An input or the memory answers in one cycle, and so skips the middle of `reading`.
-        slow = reading[0] & _reads_frame(line)
-        quick = reading[0] & ~_reads_frame(line)
+        at_hand = ~Value.cast(line.source)[1]
+        # An input or the memory skips the middle of `reading`.
+        reads_frame = Value.cast(line.source)[0]
+        shortcut = (reading[0] & ~reads_frame) << len(reading) - _LOOKUP_LATENCY
         m.d.sync += [
             fetching.eq(Cat(advancing & ~again, fetching)),
             decoding.eq(fetching[-1] | advancing & again),
-            reading.eq(Cat(decoding & ~at_hand, slow, reading[1:-2], reading[-2] | quick)),
+            reading.eq(Cat(decoding & ~at_hand, reading[0] & reads_frame, reading[1:]) | shortcut),
             executing.eq(decoding & at_hand | reading[-1] | executing & blocked),
             advancing.eq(executing & ~blocked),
         ]
         return executing, advancing
 
     def _select_word(
-        self, m: Module, line: data.View, address: Value, accumulator: Value, stored: Value | int
+        self, m: Module, line: data.View, address: Value, accumulator: Value, stored: Value | None
     ) -> None:
-        m.d.comb += self.frame.address.eq(address)
-        m.d.sync += self.frame.skip_tag.eq(line.source == Source.PACKET)
-        index = address[: (len(self.inputs) - 1).bit_length()]
-        received = self.frame.word
-        given = registered(m, choose(index, list(self.inputs)), "given")
-        word = select(
-            [
-                (line.source == Source.CONSTANT, line.operand),
-                (line.source == Source.ACCUMULATOR, accumulator),
-                (line.source == Source.INPUT, given),
-                (line.source == Source.MEMORY, stored),
-                (_reads_frame(line), Cat(Mux(self.half, 0, received[:8]), received[8:])),
-            ]
-        )
+        source = Value.cast(line.source)
+        m.d.comb += [self.frame.address.eq(address), self.frame.skip_tag.eq(source[2])]
+        inputs = list(self.inputs)
+        fours = [inputs[first : first + 4] for first in range(0, len(inputs), 4)]
+        one_of_four = [registered(m, choose(address, each), "one_of_four") for each in fours]
+        given = registered(m, choose(address[2:], one_of_four), "given")
+        if stored is not None:
+            given = Mux(source[2], registered(m, stored, "stored"), given)
+        received = Cat(Mux(self.half, 0, self.frame.word[:8]), self.frame.word[8:])
+        word = choose(source, [line.operand, accumulator, given, received])
         m.d.comb += self.word.eq(registered(m, word, "word"))
 
-    def _memory(self, m: Module, read_at: Value, write_at: Value, write: Value) -> Value | int:
+    def _memory(self, m: Module, read_at: Value, write_at: Value, write: Value) -> Value | None:
         if not self._contents:
-            return 0
+            return None
         common = len(self._contents) // PAGE_WORDS - 1
 
         def placed(address: Value) -> Value:
@@ -204,7 +193,3 @@ class Engine(wiring.Component):
             writer.en.eq(write),
         ]
         return reader.data
-
-
-def _reads_frame(line: data.View) -> Value:
-    return (line.source == Source.FRAME) | (line.source == Source.PACKET)

@@ -10,14 +10,14 @@ from amaranth.lib.wiring import In, Out
 from ... import headers
 from ...config import Config
 from ...headers import Envelope
-from ..logic import choose, registered, swap_bytes
+from ..logic import choose, named, registered, swap_bytes
 from ..packets import received
 from ..storage import delayed_by_ram
 from .instructions import ADDRESS_BITS
 
 BUFFER_BYTES = 2 << ADDRESS_BITS
 READ_LATENCY = 5
-#: `word` follows the other two by `READ_LATENCY` cycles.
+#: `word` follows `address` by `READ_LATENCY` cycles, and `skip_tag` by one more.
 READ_PORT = wiring.Signature({"address": Out(ADDRESS_BITS), "skip_tag": Out(1), "word": In(16)})
 
 _SMALLEST_CELL_BYTES = 64
@@ -32,6 +32,10 @@ def beat_ram(width: int) -> memory.Memory:
     depth = 8 * BUFFER_BYTES // width
     attrs = {"ram_style": "distributed"} if depth <= _DEEPEST_LUTRAM else {}
     return memory.Memory(shape=width, depth=depth, init=[], attrs=attrs)
+
+
+def is_distributed(ram: memory.Memory) -> bool:
+    return "ram_style" in ram.attrs
 
 
 class Inbox(wiring.Component):
@@ -71,7 +75,8 @@ class Inbox(wiring.Component):
         m = Module()
         m.submodules.ram = ram = beat_ram(self._config.core.width)
         oldest = Signal(range(BUFFER_BYTES // self._cell_bytes))
-        newest, newest_end, kept = self._write(m, ram.write_port(), oldest)
+        before_oldest = Signal.like(oldest, init=(1 << len(oldest)) - 1)
+        newest, newest_end, kept = self._write(m, ram.write_port(), oldest, before_oldest)
         ends = delayed_by_ram(m, newest_end, write=kept, write_at=newest, read_at=oldest)
         end = data.View(_END, registered(m, ends, "oldest_end"))
 
@@ -81,9 +86,9 @@ class Inbox(wiring.Component):
         m.d.sync += self.last_byte.eq(Cat(end.at[:2], end.at[2:] - origin[2:]))
         m.d.sync += self.pending.eq(oldest != newest)
         with m.If(self.release):
-            m.d.sync += oldest.eq(end.at[cell_bits:] + 1)
+            m.d.sync += [before_oldest.eq(end.at[cell_bits:]), oldest.eq(end.at[cell_bits:] + 1)]
 
-        start = Cat(0, end.tagged & self.read.skip_tag, origin[3:])
+        start = Cat(0, registered(m, end.tagged & self.read.skip_tag, "skips"), origin[3:])
         at = registered(m, (start + self.read.address)[:ADDRESS_BITS], "read_at")
         m.d.comb += self.read.word.eq(swap_bytes(self._word_at(m, ram, at)))
         return m
@@ -93,8 +98,9 @@ class Inbox(wiring.Component):
         and an OR of them all takes far fewer LUTs than a multiplexer."""
         words = self._lanes // 2
         lane = at[: words.bit_length() - 1]
-        reader = ram.read_port(domain="comb" if "ram_style" in ram.attrs else "sync")
-        m.d.comb += reader.addr.eq(at[len(lane) :])
+        row = ~at[len(lane) :]
+        reader = ram.read_port(domain="comb" if is_distributed(ram) else "sync")
+        m.d.comb += reader.addr.eq(registered(m, row, "read_row") if is_distributed(ram) else row)
         alone = []
         for index in range(words):
             is_other = Mux(lane[2:] != index >> 2, 1, lane[:2] != index & 3)
@@ -105,7 +111,7 @@ class Inbox(wiring.Component):
         return registered(m, functools.reduce(or_, partial), "word")
 
     def _write(
-        self, m: Module, writer: memory.WritePort, oldest: Value
+        self, m: Module, writer: memory.WritePort, oldest: Value, before_oldest: Value
     ) -> tuple[Value, Value, Value]:
         """A cycle after a frame's last beat: its first cell, its end, and whether it is kept."""
         beat, valid = self.i.payload, self.i.valid
@@ -113,26 +119,38 @@ class Inbox(wiring.Component):
         first_cell = Signal.like(oldest)
         cell = at[-len(oldest) :]
         within_cell = len(at) - len(cell)
-        m.d.comb += [writer.addr.eq(at), writer.data.eq(beat.data), writer.en.eq(valid)]
+        # `at` is always free to be written. The whole RAM has its own copy of it, which is
+        # inverted, or synthesis would merge the two.
+        row = Signal.like(at, init=(1 << len(at)) - 1)
+        m.d.comb += [writer.addr.eq(row), writer.data.eq(beat.data), writer.en.eq(1)]
 
-        # The cell before the oldest is never kept: a frame that is too long piles up there.
-        level = (cell - oldest)[: len(cell)]
-        full, crowded = level.all(), level[-2:].all()
-        spoilt = Signal()
+        # From the oldest cell to this one. A release shows in it between frames at the latest.
+        level = Signal.like(cell)
+        spoilt, in_frame = Signal(), Signal()
         tagged, for_cm = self._recognise(m)
-        fits = ~spoilt & ~full & (for_cm | ~crowded)
+        crowded = level[-2:].all()
+        flows = named(m, ~spoilt & ~(level.all() if self._config.has_cm else crowded), "flows")
+        fits = flows & (for_cm | ~crowded)
         wanted = valid & beat.last & ~beat.user
-        with m.If(valid & beat.last):
-            next_cell = Mux(fits & ~beat.user, (cell + 1)[: len(cell)], first_cell)
-            m.d.sync += [first_cell.eq(next_cell), at.eq(next_cell << within_cell), spoilt.eq(0)]
-        with m.Elif(valid & full):
-            m.d.sync += spoilt.eq(1)
-        with m.Elif(valid):
-            m.d.sync += at.eq(at + 1)
+        keeps = named(m, wanted & fits, "keeps")
+        advances = named(m, keeps | valid & ~beat.last & flows, "advances")
+
+        next_cell = (cell + 1)[: len(cell)]
+        ahead = Mux(beat.last, next_cell << within_cell, at + 1) if within_cell else next_cell
+        following = Mux(advances, ahead, first_cell << within_cell)
+        with m.If(valid):
+            m.d.sync += [at.eq(following), row.eq(~following)]
+            m.d.sync += [in_frame.eq(~beat.last), spoilt.eq(~beat.last & ~flows)]
+        with m.If(keeps):
+            m.d.sync += first_cell.eq(next_cell)
+        leaves_cell = beat.last | at[:within_cell].all()
+        level_ahead = Mux(leaves_cell, (cell - before_oldest)[: len(cell)], level)
+        with m.If(valid | ~in_frame):
+            m.d.sync += level.eq(Mux(advances, level_ahead, (first_cell - oldest)[: len(cell)]))
         m.d.sync += self.overflow.eq(wanted & ~fits)
 
         last_byte = registered(m, Cat(_last_kept(beat.keep), at), "last_byte")
-        kept = registered(m, wanted & fits, "kept", reset=True)
+        kept = registered(m, keeps, "kept", reset=True)
         return registered(m, first_cell, "newest", reset=True), Cat(last_byte, tagged), kept
 
     def _recognise(self, m: Module) -> tuple[Value, Value]:

@@ -15,18 +15,21 @@ ADDRESS_BITS = 10
 
 
 class Source(enum.IntEnum):
+    """The lowest two bits steer the word's multiplexer."""
+
     CONSTANT = 0
     ACCUMULATOR = 1
     INPUT = 2
-    MEMORY = 3
     #: The oldest frame in the inbox, as it came.
-    FRAME = 4
-    #: The same, at the addresses that its words would have without a VLAN tag.
-    PACKET = 5
+    FRAME = 3
+    MEMORY = 4 | INPUT
+    #: The frame, at the addresses that its words would have without a VLAN tag.
+    PACKET = 4 | FRAME
 
 
 class Action(enum.IntEnum):
-    """The first six change the accumulator, and all of them but `ADD` clear the carry."""
+    """The first six change the accumulator, and all of them but `ADD` clear the carry.
+    The first four steer a multiplexer."""
 
     LOAD = 0
     AND = 1

@@ -8,20 +8,19 @@ from amaranth.lib.wiring import In, Out
 
 from ...config import Config
 from ...headers import MIN_FRAME_BYTES
-from ..logic import registered
+from ..ethernet import OVERHEAD
+from ..logic import named, registered
 from ..packets import frames
-from .inbox import beat_ram
+from .inbox import beat_ram, is_distributed
 
 LINK_SHARE = 0.01
-#: The FCS, the preamble and the gap.
-_WIRE_OVERHEAD_BYTES = 24
 
 
 def rest_cycles_per_beat(config: Config) -> int:
     """Keeps even the shortest frames, whose overhead is the greatest, within `LINK_SHARE`."""
     core = config.core
     bits_per_cycle = min(core.width, 1000 * core.link_gbps / core.clock_mhz)
-    wire_bits = core.width * (1 + _WIRE_OVERHEAD_BYTES / MIN_FRAME_BYTES)
+    wire_bits = core.width * (1 + OVERHEAD / MIN_FRAME_BYTES)
     return math.ceil(wire_bits / bits_per_cycle / LINK_SHARE)
 
 
@@ -34,12 +33,14 @@ class Outbox(wiring.Component):
     Members
     -------
     put, word, half : In
-        Appends `word`, or with `half` its first byte. Both must hold for another cycle.
+        Appends `word`, or with `half` its first byte. Both must hold for another cycle, and
+        the next `put` may come in the third.
     send : In
         Pads the frame, and sends it.
     ready : Out
         For `put` and `send`.
     o : Out
+        Straight from the RAM, so it needs a register soon.
     """
 
     def __init__(self, config: Config) -> None:
@@ -59,66 +60,77 @@ class Outbox(wiring.Component):
         m = Module()
         lanes = self._config.core.width // 8
         m.submodules.ram = ram = beat_ram(8 * lanes)
-        writer, reader = ram.write_port(granularity=16), ram.read_port()
-        beat = Signal.like(writer.addr)
-        filled = Signal(lanes, reset_less=True)
-        padding, sending, resting, emptied = Signal(), Signal(), Signal(), Signal(init=1)
-        m.d.comb += [writer.addr.eq(beat), reader.addr.eq(beat)]
+        writer = ram.write_port(granularity=16)
+        reader = ram.read_port(domain="comb" if is_distributed(ram) else "sync")
+        # `beat` goes to every bit of the RAM, so the counting is left to `next_beat`.
+        beat, next_beat, final_beat = (
+            Signal.like(writer.addr, name=name, reset_less=True)
+            for name in ("beat", "next_beat", "final_beat")
+        )
+        filled, is_last = Signal(lanes, reset_less=True), Signal(reset_less=True)
+        padding, resting, emptied = Signal(), Signal(), Signal(init=1)
+        rested = self._rest_timer(m, resting)
+        empties = named(m, rested & is_last, "empties")
+        m.d.sync += emptied.eq(empties)
 
         # A byte that is pushed shows in `filled` after a cycle, and is written after two.
         pushes = Signal(3)
-        long_enough = Signal()
-        shortest_beat, shortest_lane = divmod(MIN_FRAME_BYTES - 1, lanes)
+        long_enough, wraps, clears = Signal(), Signal(), Signal(init=1)
         second = registered(m, self.put & ~self.half, "second", reset=True)
-        may_pad = padding & ~pushes.any()
-        m.d.sync += pushes.eq(Cat(self.put | second | may_pad & ~long_enough, pushes))
+        may_pad = Signal()
+        first = self.put | may_pad & ~long_enough
+        will_wrap = Mux(second, filled[-2] & ~wraps, first & filled[-1])
+        m.d.sync += [
+            may_pad.eq(padding & ~may_pad & ~pushes.any()),
+            pushes.eq(Cat(first | second, pushes)),
+            wraps.eq(will_wrap),
+            clears.eq(will_wrap | empties),
+        ]
         byte = Mux(padding, 0, Mux(second, self.word[:8], self.word[8:]))
         self._write(m, writer, registered(m, byte, "byte", cycles=2), pushes[1], emptied)
-        wraps = pushes[0] & filled[-1]
         with m.If(pushes[0]):
             m.d.sync += filled.eq(Cat(1, filled))
-        with m.If(wraps | emptied):
+        with m.If(clears):
             m.d.sync += filled[1:].eq(0)
+        shortest_beat, shortest_lane = divmod(MIN_FRAME_BYTES - 1, lanes)
         with m.If(emptied):
             m.d.sync += [filled[0].eq(0), long_enough.eq(0)]
-        begins_beat = registered(m, wraps, "begins_beat", reset=True)
-        with m.If((beat == shortest_beat) & filled[shortest_lane] & ~emptied):
+        with m.Elif((next_beat == shortest_beat + 1) & filled[shortest_lane]):
             m.d.sync += long_enough.eq(1)
         filling = self.ready | padding
         passed = Cat(filled[2::2], 0)
         enables = Cat(Mux(lane, 0, filling) for lane in passed)
         m.d.comb += writer.en.eq(registered(m, enables, "enables"))
 
-        is_last = Signal(reset_less=True)
-        advance = ~self.o.valid | self.o.ready
-        keep, last = Signal(lanes, reset_less=True), Signal(reset_less=True)
-        out = self.o.payload
-        m.d.comb += [reader.en.eq(advance), out.data.eq(reader.data)]
-        m.d.comb += [out.keep.eq(keep), out.last.eq(last)]
-        with m.If(advance):
-            m.d.sync += [self.o.valid.eq(sending), last.eq(is_last)]
-            m.d.sync += keep.eq(Mux(is_last, filled, -1))
-
-        rested = self._rest_timer(m, resting & ~self.o.valid)
         closing = registered(m, may_pad & long_enough, "closing", reset=True)
-        moves = sending & advance | rested
-        self._mark_last_beat(m, is_last, beat, closing, moves)
-        m.d.sync += emptied.eq(rested & is_last)
-        with m.If(closing | moves & is_last):
-            m.d.sync += beat.eq(0)
-        with m.Elif(begins_beat | moves):
-            m.d.sync += beat.eq(beat + 1)
-
-        with m.If(self.send):
-            m.d.sync += [self.ready.eq(0), padding.eq(1)]
-        with m.If(may_pad & long_enough):
-            m.d.sync += padding.eq(0)
+        taken = named(m, self.o.valid & self.o.ready, "taken")
+        sent = taken & is_last
+        moves = taken | registered(m, wraps | rested & ~is_last, "steps", reset=True)
+        rewinds = Signal(init=1)
+        m.d.sync += rewinds.eq(closing | sent | empties)
         with m.If(closing):
-            m.d.sync += sending.eq(1)
-        with m.If(sending & advance & is_last):
-            m.d.sync += [sending.eq(0), resting.eq(1)]
-        with m.If(emptied):
-            m.d.sync += [resting.eq(0), self.ready.eq(1)]
+            m.d.sync += final_beat.eq(next_beat - 1)
+        with m.If(rewinds):
+            m.d.sync += [beat.eq(0), next_beat.eq(1), is_last.eq(final_beat == 0)]
+        with m.Elif(moves):
+            m.d.sync += [beat.eq(next_beat), next_beat.eq(next_beat + 1)]
+            m.d.sync += is_last.eq(next_beat == final_beat)
+
+        out = self.o.payload
+        m.d.comb += [
+            writer.addr.eq(beat),
+            reader.addr.eq(beat if is_distributed(ram) else Mux(taken, next_beat, beat)),
+            out.data.eq(reader.data),
+            out.keep.eq(filled | (~is_last).replicate(lanes)),
+            out.last.eq(is_last),
+        ]
+        opens = registered(m, closing, "opens", cycles=2, reset=True)
+        m.d.sync += [
+            padding.eq(self.send | padding & ~(may_pad & long_enough)),
+            self.o.valid.eq(opens | self.o.valid & ~sent),
+            resting.eq(sent | resting & ~emptied),
+            self.ready.eq(emptied | self.ready & ~self.send),
+        ]
         return m
 
     @staticmethod
@@ -132,17 +144,6 @@ class Outbox(wiring.Component):
                 m.d.sync += pair[:8].eq(byte)
         with m.If(clear):
             m.d.sync += odd.eq(0)
-
-    @staticmethod
-    def _mark_last_beat(
-        m: Module, is_last: Signal, beat: Signal, closing: Value, moves: Value
-    ) -> None:
-        before_last = Signal.like(beat, reset_less=True)
-        is_only = Signal(reset_less=True)
-        with m.If(closing):
-            m.d.sync += [before_last.eq(beat - 1), is_only.eq(beat == 0), is_last.eq(beat == 0)]
-        with m.Elif(moves):
-            m.d.sync += is_last.eq(is_only | (beat == before_last))
 
     def _rest_timer(self, m: Module, running: Value) -> Value:
         """High once for each beat's worth of rest."""
