@@ -76,6 +76,7 @@ class Core(wiring.Component):
         m.d.comb += [
             sender.may_send.eq(flow.may_send),
             flow.priorities.eq(control.priorities),
+            icrc.claim.eq(inserter.claim),
             intake.hold.eq(control.busy),
             *(part.restart.eq(control.restart) for part in (sender, flow)),
         ]

@@ -83,3 +83,9 @@ def choose(index: Value, choices: Sequence[Value]) -> Value:
         pairs = [choices[at : at + 2] for at in range(0, len(choices), 2)]
         choices = [Mux(bit, pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
     return choices[0]
+
+
+def run_length(run: Value) -> Value:
+    """The number of ones in a run that begins at bit 0."""
+    # Bit n of the count is the parity of every 2^n-th bit of the run.
+    return Cat(run[(1 << bit) - 1 :: 1 << bit].xor() for bit in range(len(run).bit_length()))

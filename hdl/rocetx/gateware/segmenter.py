@@ -9,13 +9,16 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..headers import Operation
 from ..verbs import Opcode, Status
-from .logic import choose, lookup, named
+from .logic import choose, lookup
 from .packets import LENGTH_BITS, qp_bits, qp_constant
 from .settings import settings_port
 from .streams import WORK_REQUEST
 
 _SMALLEST_MTU_BITS = 8
 _LARGEST_MTU_BITS = LENGTH_BITS - 1
+#: A length is counted down in two parts. When the lower wraps, it lasts for three more segments,
+#: which gives the upper time to follow.
+_LOWER_BITS = _LARGEST_MTU_BITS + 2
 
 #: One packet's share of a request. `last_byte` is the index of its payload's last byte.
 SEGMENT = data.StructLayout(
@@ -31,7 +34,7 @@ SEGMENT = data.StructLayout(
 
 
 class Segmenter(wiring.Component):
-    """Cuts work requests into segments of at most the path MTU, one every two cycles.
+    """Cuts work requests into segments of at most the path MTU.
 
     A request that cannot be served becomes one final segment with a `refusal`, an
     `ibv_wc_status`. Latency: 2 cycles.
@@ -41,7 +44,7 @@ class Segmenter(wiring.Component):
     requests : In
     segments : Out
     cancel : In
-        Makes the next segment of the request in hand its final one.
+        While a segment is taken: the next one of its request is the final one.
     hold : In
         Accept no request.
     requests_wait, segments_wait : In
@@ -72,35 +75,43 @@ class Segmenter(wiring.Component):
 
         offered = Signal(WORK_REQUEST, reset_less=True)
         offered_valid = Signal()
-        # Its top bit is set for an empty message.
-        offered_last_byte = Signal(33, reset_less=True)
+        # The lower part of the last byte's index, and its borrow.
+        offered_last_byte = Signal(_LOWER_BITS + 1, reset_less=True)
+        offered_long, offered_huge, unservable = (
+            Signal(reset_less=True, name=name) for name in ("long", "huge", "unservable")
+        )
         m.d.comb += self.requests.ready.eq(~offered_valid & ~self.hold)
         with m.If(~offered_valid):
+            incoming = self.requests.payload
             m.d.sync += [
                 offered_valid.eq(self.requests.valid & ~self.hold),
-                offered.eq(self.requests.payload),
-                offered_last_byte.eq(self.requests.payload.length - 1),
+                offered.eq(incoming),
+                offered_last_byte.eq(incoming.length[:_LOWER_BITS] - 1),
+                offered_long.eq(incoming.length[_LOWER_BITS:].any()),
+                offered_huge.eq(incoming.length[31] & incoming.length[:31].any()),
+                unservable.eq(_is_unservable(config, incoming)),
             ]
 
         request = Signal(WORK_REQUEST, reset_less=True)
         active = self.in_hand
-        first, empty, datagram = (Signal(reset_less=True, name=n) for n in ("first", "empty", "ud"))
+        first, final, fits, empty, borrow, nearly_done = (
+            Signal(reset_less=True, name=name)
+            for name in ("first", "final", "fits", "empty", "borrow", "nearly_done")
+        )
         refusal = Signal(2, reset_less=True)
-        # The index of the last byte that is left to send, split where the smallest MTU is.
-        left_low = Signal(_SMALLEST_MTU_BITS, reset_less=True)
-        left_high = Signal(31 - _SMALLEST_MTU_BITS, reset_less=True)
-        mtu_high_mask = Signal(_LARGEST_MTU_BITS - _SMALLEST_MTU_BITS, reset_less=True)
+        # The index of the last byte that is left to send.
+        left_lower = Signal(_LOWER_BITS, reset_less=True)
+        left_upper = Signal(32 - _LOWER_BITS, reset_less=True)
+        left_mtus = left_lower[_SMALLEST_MTU_BITS:]
+        mtu_mask = Signal(_LARGEST_MTU_BITS - _SMALLEST_MTU_BITS, reset_less=True)
 
-        fits = Signal(reset_less=True)
-        final = named(m, fits | empty | datagram | refusal.any(), "final")
-        too_long = datagram & ~fits & ~empty & ~refusal.any()
         segment = self.segments.payload
+        last_byte = Cat(Const(-1, _SMALLEST_MTU_BITS), mtu_mask)
+        too_long = _is_datagram(config, request) & ~fits & ~empty & ~refusal.any()
         m.d.comb += [
             segment.request.eq(request),
             segment.operation.eq(_operation(request.opcode, first, final)),
-            segment.last_byte.eq(
-                Mux(fits, Cat(left_low, left_high), -1) & Cat(Const(-1, 8), mtu_high_mask)
-            ),
+            segment.last_byte.eq(Mux(fits, left_lower, last_byte)),
             segment.empty.eq(empty),
             segment.final.eq(final),
             segment.refusal.eq(Mux(too_long, Status.LOC_LEN_ERR, refusal)),
@@ -109,50 +120,62 @@ class Segmenter(wiring.Component):
 
         qp = offered.qp[: qp_bits(config)]
         m.d.comb += self.settings.qp.eq(qp)
-        with m.If(~active):
-            is_datagram = qp_constant(config, qp, lambda each: each.transport == "ud")
-            is_write = offered.opcode < Opcode.SEND
-            unservable = (
-                (offered.qp >= len(config.qp))
-                | (offered.opcode > max(Opcode))
-                | is_datagram & is_write
-            )
-            begins = named(
-                m, offered_valid & (unservable | ~choose(qp, self.requests_wait)), "begins"
-            )
-            over_limit = offered_last_byte[31] & ~offered_last_byte[32]
+        m.d.sync += [
+            left_upper.eq(left_upper - borrow),
+            borrow.eq(0),
+            nearly_done.eq(left_upper == 0),
+        ]
+        taken = self.segments.valid & self.segments.ready
+        with m.If(~active | taken & final):
+            begins = offered_valid & (unservable | ~choose(qp, self.requests_wait))
             mtu = self.settings.values.mtu
-            mask = named(m, Cat(mtu > bit + 1 for bit in range(len(mtu_high_mask))), "mask")
+            mask = Cat(lookup(mtu, [n > bit + 1 for n in range(8)]) for bit in range(len(mtu_mask)))
+            is_empty = ~offered_long & offered_last_byte[-1]
+            all_fits = ~offered_long & _within(offered_last_byte[_SMALLEST_MTU_BITS:-1], mask)
+            is_whole = is_empty | unservable | offered_huge | _is_datagram(config, offered)
             m.d.sync += [
                 active.eq(begins),
                 self.segments.valid.eq(begins & ~choose(qp, self.segments_wait)),
                 request.eq(offered),
                 first.eq(1),
-                empty.eq(offered_last_byte[32]),
-                datagram.eq(is_datagram),
+                final.eq(all_fits | is_whole),
+                fits.eq(all_fits),
+                empty.eq(is_empty),
                 refusal.eq(
-                    Mux(unservable, Status.LOC_QP_OP_ERR, Mux(over_limit, Status.LOC_LEN_ERR, 0))
+                    Mux(unservable, Status.LOC_QP_OP_ERR, Mux(offered_huge, Status.LOC_LEN_ERR, 0))
                 ),
-                Cat(left_low, left_high).eq(offered_last_byte),
-                mtu_high_mask.eq(mask),
-                fits.eq(_within(offered_last_byte[_SMALLEST_MTU_BITS:31], mask)),
+                Cat(left_lower, borrow).eq(offered_last_byte),
+                left_upper.eq(offered.length[_LOWER_BITS:]),
+                nearly_done.eq(~offered_long),
+                mtu_mask.eq(mask),
             ]
             with m.If(begins):
                 m.d.sync += offered_valid.eq(0)
-        with m.Elif(~self.segments.valid):
+        with m.Elif(~self.segments.valid | taken):
             waits = choose(request.qp[: len(qp)], self.segments_wait) & ~refusal.any()
-            m.d.sync += [self.segments.valid.eq(~waits), fits.eq(_within(left_high, mtu_high_mask))]
-        with m.Elif(self.segments.ready):
-            m.d.sync += [
-                self.segments.valid.eq(0),
-                active.eq(~final),
-                first.eq(0),
+            m.d.sync += self.segments.valid.eq(~waits)
+            with m.If(taken):
+                rest_fits = nearly_done & _within(left_mtus, Cat(Const(1, 1), mtu_mask))
                 # Adding the inverse of MTU - 1 subtracts the MTU.
-                left_high.eq(left_high + _inverse(mtu_high_mask, left_high)),
-            ]
-        with m.If(self.cancel):
-            m.d.sync += [left_high.eq(0), fits.eq(1)]
+                rest = left_mtus + _inverse(mtu_mask, left_mtus)
+                m.d.sync += [
+                    first.eq(0),
+                    final.eq(rest_fits | self.cancel),
+                    fits.eq(rest_fits),
+                    left_mtus.eq(rest),
+                    borrow.eq(~rest[-1]),
+                ]
         return m
+
+
+def _is_datagram(config: Config, request: Value) -> Value:
+    return qp_constant(config, request.qp[: qp_bits(config)], lambda qp: qp.transport == "ud")
+
+
+def _is_unservable(config: Config, request: Value) -> Value:
+    is_write = ~request.opcode[1]
+    unknown = request.opcode[2:].any() | (request.qp >= len(config.qp))
+    return unknown | _is_datagram(config, request) & is_write
 
 
 def _inverse(mask: Value, like: Value) -> Value:

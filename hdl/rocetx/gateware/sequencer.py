@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from .logic import choose, named
+from .logic import choose, named, registered
 from .packets import OUTCOME, departures, extensions, packet_layout
 from .settings import settings_port
 from .storage import Queue, Table, feed
@@ -53,10 +53,14 @@ class Sequencer(wiring.Component):
         started = Signal(self._qps)
         next_psn = Table(m, "next_psn", 24, [0] * self._qps)
         m.d.comb += self.settings.qp.eq(qp)
-        psn = named(m, Mux(choose(qp, started), next_psn.read(qp), self.settings.values.psn), "psn")
-        used = named(m, self.outcomes.valid & outcome.good, "used")
-        next_psn.write(qp, psn + 1, when=used)
-        m.d.sync += started.eq((started | used << qp) & ~self.restart)
+        # The verdict on a packet comes late in its cycle, so it takes effect in the next.
+        used = registered(m, self.outcomes.valid & outcome.good, "used", reset=True)
+        used_by, successor = registered(m, qp, "used_by"), Signal(24, reset_less=True)
+        stored = Mux(choose(qp, started), next_psn.read(qp), self.settings.values.psn)
+        psn = named(m, Mux(used & (used_by == qp), successor, stored), "psn")
+        m.d.sync += successor.eq(psn + 1)
+        next_psn.write(used_by, successor, when=used)
+        m.d.sync += started.eq((started | used << used_by) & ~self.restart)
 
         may_send = choose(qp, self.may_send)
         m.d.comb += [
@@ -73,9 +77,9 @@ class Sequencer(wiring.Component):
         ]
 
         m.submodules.completions = queue = Queue(OUTCOME)
+        m.d.sync += queue.i.valid.eq(self.outcomes.valid & outcome.ends_message)
         m.d.comb += [
-            queue.i.valid.eq(self.outcomes.valid & outcome.ends_message),
-            queue.i.payload.eq(outcome),
+            queue.i.payload.eq(registered(m, outcome, "completed")),
             self.outcomes.room.eq(queue.i.room),
             self.completions.valid.eq(queue.o.valid),
             queue.o.ready.eq(self.completions.ready),

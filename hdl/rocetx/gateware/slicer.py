@@ -1,12 +1,12 @@
 """Joins each segment with its payload, and checks that the two agree."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
 from ..verbs import Opcode, Status
-from .logic import choose, named, registered
+from .logic import named, registered, run_length
 from .packets import OUTCOME, packet_layout, payload_layout
 from .segmenter import SEGMENT
 from .storage import feed
@@ -22,9 +22,11 @@ class Slicer(wiring.Component):
 
     Members
     -------
-    segments, beats : In
+    segments : In
+        A segment is taken in the cycle after it was begun.
+    beats : In
     cancel : Out
-        The segmenter's request has lost its payload.
+        The message has lost its payload.
     packets : Out
         Offered from the packet's first beat, without a PSN. It keeps its value until its outcome.
     payload : Out
@@ -52,53 +54,64 @@ class Slicer(wiring.Component):
         lane_bits = self._lanes.bit_length() - 1
         beat = self.beats.payload
 
-        segment = Signal(SEGMENT, reset_less=True)
-        active = Signal()
-        starting, ending, refused = (
-            Signal(reset_less=True, name=name) for name in ("starting", "ending", "refused")
+        offered = self.segments.payload
+        active, starved, discarding, may_step = (
+            Signal(name=name) for name in ("active", "starved", "discarding", "may_step")
         )
-        beats_left = Signal(len(segment.last_byte) - lane_bits, reset_less=True)
-        starved = Signal()
-        discarding = Signal()
+        # The segment's last step comes next. Also set between segments.
+        ends = Signal(init=1)
+        starting, final, empty, takes_beat, silent = (
+            Signal(reset_less=True, name=name)
+            for name in ("starting", "final", "empty", "takes_beat", "silent")
+        )
+        beats_left = Signal(len(offered.last_byte) - lane_bits, reset_less=True)
+        last_lane = Signal(lane_bits, reset_less=True)
 
-        room = registered(m, self.payload.room & self.outcomes.room, "room", reset=True)
-        may_step = named(m, active & room & ~discarding & ~(starting & self.packets.valid), "may")
-        takes_beat = named(m, ~(segment.empty | refused | starved), "takes_beat")
-        silent = named(m, refused | starved & starting, "silent")
-        step = named(m, may_step & (self.beats.valid | ~takes_beat), "step")
-        ends = named(m, ending | segment.empty | silent, "ends")
-        ends_message = named(m, ends & segment.final, "ends_message")
+        can_step = may_step & (self.beats.valid | ~takes_beat)
+        step = named(m, active & can_step, "step")
+        advance = named(m, ~active | can_step, "advance")
+        ends_message = named(m, ends & final, "ends_message")
+        starves = named(
+            m, Mux(active, ~ends_message & (starved | takes_beat & beat.last), starved), "starves"
+        )
         m.d.comb += [
-            self.beats.ready.eq(may_step & takes_beat | discarding),
-            self.segments.ready.eq(~active | step & ends),
-            self.cancel.eq(starved & active & ~segment.final),
+            self.beats.ready.eq(active & may_step & takes_beat | discarding),
+            self.cancel.eq(starved),
         ]
 
-        with m.If(self.segments.ready):
-            offered = self.segments.payload
-            m.d.sync += [
-                active.eq(self.segments.valid),
-                segment.eq(offered),
-                starting.eq(1),
-                refused.eq(offered.refusal.any()),
-                beats_left.eq(offered.last_byte[lane_bits:]),
-                ending.eq(offered.last_byte[lane_bits:] == 0),
-            ]
-        with m.Elif(step):
-            m.d.sync += [starting.eq(0), beats_left.eq(beats_left - 1), ending.eq(beats_left == 1)]
+        # The packet before must be gone, since `packets` is loaded in the next cycle.
+        packet_gone = ~self.packets.valid | self.packets.ready
+        begins = named(m, self.segments.valid & ~self.segments.ready & packet_gone, "begins")
+        m.d.sync += self.segments.ready.eq(advance & ends & begins)
+        with m.If(advance):
+            m.d.sync += [starved.eq(starves), starting.eq(ends)]
+            with m.If(ends):
+                refused = offered.refusal.any()
+                one_step = (offered.last_byte[lane_bits:] == 0) | offered.empty | refused
+                m.d.sync += [
+                    active.eq(begins),
+                    ends.eq(one_step | ~begins),
+                    final.eq(offered.final),
+                    empty.eq(offered.empty),
+                    takes_beat.eq(~offered.empty & ~refused & ~starves),
+                    silent.eq(refused | starves),
+                    Cat(last_lane, beats_left).eq(offered.last_byte),
+                ]
+            with m.Else():
+                m.d.sync += [
+                    ends.eq(beats_left == 1),
+                    takes_beat.eq(~starves),
+                    beats_left.eq(beats_left - 1),
+                ]
 
-        with m.If(step):
-            m.d.sync += starved.eq(~ends_message & (starved | takes_beat & beat.last))
-            excess = Mux(takes_beat, ~beat.last, refused & ~segment.empty)
-            m.d.sync += discarding.eq(ends_message & excess)
-        with m.Elif(self.beats.valid & beat.last):
-            m.d.sync += discarding.eq(0)
-
-        self._announce(m, segment, load=starting & ~self.packets.valid)
-        with m.If(step & starting & ~silent):
-            m.d.sync += self.packets.valid.eq(1)
-        with m.Elif(self.packets.ready):
-            m.d.sync += self.packets.valid.eq(0)
+        excess = Mux(takes_beat, ~beat.last, ~starved & ~empty)
+        discards = named(m, step & ends_message & excess, "discards")
+        m.d.sync += [
+            discarding.eq(discards | discarding & ~(self.beats.valid & beat.last)),
+            may_step.eq(self.payload.room & self.outcomes.room & ~discarding & ~discards),
+            self.packets.valid.eq(step & starting & ~silent | ~packet_gone),
+        ]
+        self._announce(m)
 
         # From here on, a cycle later: the beat is registered and the verdict on it is known.
         kept = Cat(
@@ -106,30 +119,30 @@ class Slicer(wiring.Component):
             for lane in range(self._lanes)
         )
         # A segment that is not final ends with a full beat.
-        last_lane = Mux(ending, segment.last_byte[:lane_bits], self._lanes - 1)
-        keep_wrong = _keep_differs(m, beat.keep, named(m, last_lane, "last_lane"))
+        keep_wrong = _keep_differs(m, beat.keep, Mux(ends, last_lane, self._lanes - 1))
         took = registered(m, step & takes_beat, "took", reset=True)
         last_wrong = registered(m, beat.last != ends_message, "last_wrong")
         finished = registered(m, step & ends_message, "finished", reset=True)
         was_spoiled = Signal()
         spoiled = named(m, was_spoiled | took & (keep_wrong | last_wrong), "spoiled")
         m.d.sync += was_spoiled.eq(spoiled & ~finished)
-        m.d.sync += self.payload.valid.eq(step & ~segment.empty & ~silent)
+        m.d.sync += self.payload.valid.eq(step & ~empty & ~silent)
         m.d.comb += [
             self.payload.payload.data.eq(registered(m, kept, "kept")),
             self.payload.payload.abort.eq(spoiled),
         ]
 
         ended = registered(m, step & ends, "ended", reset=True)
-        waiting = self._conclude(m, segment, ended, spoiled, load=starting & ~self.packets.valid)
+        waiting = self._conclude(m, ended, spoiled)
         m.d.comb += self.idle.eq(~active & ~ended & ~waiting)
         return m
 
-    def _announce(self, m: Module, segment: Value, load: Value) -> None:
+    def _announce(self, m: Module) -> None:
+        segment = self.segments.payload
         packet = Signal(self.packets.payload.shape(), reset_less=True)
         request = segment.request
         m.d.comb += self.packets.payload.eq(packet)
-        with m.If(load):
+        with m.If(self.segments.ready):
             m.d.sync += [
                 packet.qp.eq(request.qp),
                 packet.operation.eq(segment.operation),
@@ -143,12 +156,11 @@ class Slicer(wiring.Component):
                 packet.imm.eq(request.imm),
             ]
 
-    def _conclude(
-        self, m: Module, segment: Value, ended: Value, spoiled: Value, load: Value
-    ) -> Value:
+    def _conclude(self, m: Module, ended: Value, spoiled: Value) -> Value:
         """Gives the outcome; returns whether one waits for its packet to be taken."""
+        segment = self.segments.payload
         concluded = Signal(OUTCOME, reset_less=True)
-        with m.If(load):
+        with m.If(self.segments.ready):
             m.d.sync += [
                 concluded.id.eq(segment.request.id),
                 concluded.qp.eq(segment.request.qp),
@@ -173,16 +185,7 @@ class Slicer(wiring.Component):
 
 def _keep_differs(m: Module, keep: Value, last_lane: Value) -> Value:
     """A cycle later: whether `keep` was anything but ones up to `last_lane` and zeros above."""
-    rises = keep[1:] & ~keep[:-1]
-    holes = Cat(rises[at : at + 15].any() for at in range(0, len(rises), 15))
-    # Half of each selection on each side of the register.
-    fine_bits = min(2, len(last_lane))
-    span = 1 << fine_bits
-    padded = Cat(keep, Const(0, 1))
-    window = Cat(
-        choose(last_lane[fine_bits:], padded[offset : offset + len(keep) : span])
-        for offset in range(span + 1)
-    )
-    window = registered(m, window, "window")
-    lane = registered(m, last_lane[:fine_bits], "fine_lane")
-    return registered(m, holes, "holes").any() | ~choose(lane, window[:-1] & ~window[1:])
+    rises = Cat(~keep[0], keep[1:] & ~keep[:-1])
+    holes = Cat(rises[at : at + 16].any() for at in range(0, len(rises), 16))
+    differs = named(m, run_length(keep[1:]) ^ last_lane, "differs")
+    return registered(m, Cat(holes, differs[0], differs[1:].any()), "keep_faults").any()

@@ -6,7 +6,7 @@ from amaranth.hdl import Module, Mux, Shape, ShapeLike, Signal, Value
 from amaranth.lib import memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from .logic import lookup
+from .logic import lookup, named
 
 
 def lutram(shape: ShapeLike, depth: int, init: Sequence[int] = ()) -> memory.Memory:
@@ -42,13 +42,18 @@ class Ring(wiring.Component):
 
     An entry is written on `push`, becomes readable on `publish`, and is released on `pop`.
     `room` is as in `feed`, and leaves the entry at `last_read_at` untouched.
+
+    A source that announces each push by a `claim`, in a cycle with `room`, can use more of the
+    queue, and may push any time later.
     """
 
-    def __init__(self, *, depth: int) -> None:
+    def __init__(self, *, depth: int, claimed: bool = False) -> None:
         assert depth >= 8 and depth.bit_count() == 1
         self._depth = depth
+        self._claimed = claimed
         super().__init__(
             {
+                "claim": In(1),
                 "push": In(1),
                 "publish": In(1),
                 "pop": In(1),
@@ -75,12 +80,19 @@ class Ring(wiring.Component):
                 self.last_read_at.eq(self.read_at),
             ]
         remains = Mux(self.pop, next_read_at != self.publish_at, self.available)
+        m.d.sync += [self.available.eq(self.publish | remains), self.room.eq(self._has_room(m))]
+        return m
+
+    def _has_room(self, m: Module) -> Value:
+        if self._claimed:
+            claim_at = Signal.like(self.write_at)
+            with m.If(self.claim):
+                m.d.sync += claim_at.eq(claim_at + 1)
+            return ~(claim_at - self.read_at)[1 : len(claim_at)].all()
         level = (self.write_at - self.read_at)[: len(self.read_at)]
         # A quarter stays free, or what can still come, so that the top bits of `level` decide.
         limit = self._depth - max(4, self._depth // 4)
-        room = lookup(level[-2:], [n * self._depth // 4 < limit for n in range(4)])
-        m.d.sync += [self.available.eq(self.publish | remains), self.room.eq(room)]
-        return m
+        return lookup(level[-2:], [n * self._depth // 4 < limit for n in range(4)])
 
 
 class Queue(wiring.Component):
@@ -105,11 +117,8 @@ class Queue(wiring.Component):
             ring.publish.eq(self.i.valid),
             self.i.room.eq(ring.room),
         ]
-        held = Signal(len(oldest), reset_less=True)
-        m.d.comb += self.o.payload.eq(held)
-        with m.If(~self.o.valid | self.o.ready):
-            m.d.comb += ring.pop.eq(ring.available)
-            m.d.sync += [self.o.valid.eq(ring.available), held.eq(oldest)]
+        ready = output_register(m, self.o, oldest, ring.available)
+        m.d.comb += ring.pop.eq(ring.available & ready)
         return m
 
 
@@ -146,3 +155,13 @@ class Table:
         else:
             port = self._ram.write_port()
             self._m.d.comb += [port.addr.eq(index), port.data.eq(value), port.en.eq(when)]
+
+
+def output_register(m: Module, o: stream.Interface, payload: Value, valid: Value) -> Value:
+    """Drives `o` from a register; returns whether that takes `payload` in this cycle."""
+    held = Signal(o.payload.shape(), reset_less=True, name="out")
+    m.d.comb += o.payload.eq(held)
+    ready = named(m, ~o.valid | o.ready, "out_ready")
+    with m.If(ready):
+        m.d.sync += [o.valid.eq(valid), held.eq(payload)]
+    return ready

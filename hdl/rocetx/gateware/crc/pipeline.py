@@ -8,10 +8,12 @@ from amaranth.lib.wiring import In, Out
 
 from ..logic import named, registered
 from . import algebra
-from .sharing import Term, factor, rows_of
+from .narrowing import Sum, narrow, powers, rows_of
 
 #: Frames end this many bytes before a word does, as the IP header starts two bytes into one.
 _BYTES_AFTER_END = 2
+#: The bits that a beat is narrowed to in each cycle, such that an XOR has about 16 inputs.
+_STAGES = {32: (), 64: (32,), 128: (56,), 256: (104, 48), 512: (160, 64), 1024: (304, 120, 56)}
 
 
 class CrcPipeline(wiring.Component):
@@ -29,17 +31,15 @@ class CrcPipeline(wiring.Component):
     seeds : In
         Bit n adds `seeds[n]` to the state at the end of this beat.
     state : Out
-        `latency` cycles after the last beat: the CRC register, not inverted.
+        `latency` cycles after the last beat: the CRC register, not inverted. With `exact`, it
+        comes through logic.
     """
 
     def __init__(self, *, width: int, seeds: Sequence[int], exact: bool = True) -> None:
         self._width = width
-        early = -8 * _BYTES_AFTER_END
-        columns = algebra.data_matrix(width, then_shift=early)
-        columns += [algebra.shifted(seed, early) for seed in seeds]
-        self._network = factor(tuple(columns), output_inputs=1)
+        self._seeds = seeds
         word_bits = (width // 32).bit_length() - 1 if exact else 0
-        self.latency = len(self._network.levels) + 1 + word_bits
+        self.latency = len(_STAGES[width]) + max(1, word_bits)
         super().__init__(
             {
                 "valid": In(1),
@@ -53,45 +53,39 @@ class CrcPipeline(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        levels = self._network.levels
+        stages = _STAGES[self._width]
 
-        bits = _bits(m, Cat(self.data, self.seeds))
-        for number, terms in enumerate(levels):
-            sums = []
-            for start in range(0, len(terms), 32):
-                word = Cat(_xor(bits, term) for term in terms[start : start + 32])
-                sums += list(registered(m, word, f"partial_sums{number}"))
-            bits = sums
-        beat_sum = Cat(_xor(bits, term) for term in self._network.outputs)
+        early = -8 * _BYTES_AFTER_END
+        columns = (
+            *algebra.data_matrix(self._width, then_shift=early),
+            *(algebra.shifted(seed, early) for seed in self._seeds),
+        )
+        beat = Cat(self.data, self.seeds)
+        for size in stages:
+            beat = registered(m, _sums(m, narrow(columns, size), beat), "narrowed")
+            columns = powers(size)
 
-        valid = registered(m, self.valid, "valid", cycles=len(levels), reset=True)
-        last = registered(m, self.last, "last", cycles=len(levels))
-        # The same twice, but for the next beat it is 0 after a frame's end.
-        running, carried = Signal(32, reset_less=True), Signal(32)
-        total = named(m, beat_sum ^ _times(algebra.shift_matrix(self._width), carried), "total")
-        m.d.sync += running.eq(total)
+        valid = registered(m, self.valid, "valid", cycles=len(stages), reset=True)
+        last = registered(m, self.last, "last", cycles=len(stages))
+        carried = Signal(32)
+        step = rows_of([*columns, *algebra.shift_matrix(self._width)])
+        total = named(m, _sums(m, step, Cat(beat, carried)), "total")
         with m.If(valid):
             m.d.sync += carried.eq(Mux(last, 0, total))
 
-        state = running
+        state = registered(m, total, "with_zeros")
         for bit, ends_late in enumerate(self.last_word):
-            keep = registered(m, ends_late, "ends_late", cycles=len(levels) + 1 + bit)
-            undone = _times(algebra.shift_matrix(-32 << bit), state)
-            state = registered(m, Mux(keep, state, undone), "zeros_undone")
+            state = registered(m, state, "zeros_undone") if bit else state
+            keep = registered(m, ends_late, "ends_late", cycles=len(stages) + 1 + bit)
+            undone = _sums(m, rows_of(algebra.shift_matrix(-32 << bit)), state)
+            state = Mux(keep, state, undone)
         m.d.comb += self.state.eq(state)
         return m
 
 
-def _bits(m: Module, value: Value) -> list[Value]:
-    # Picking bits from words is much faster to elaborate and to simulate than from a whole beat.
+def _sums(m: Module, sums: Sequence[Sum], value: Value) -> Value:
+    # Words are much faster to elaborate and to simulate than a whole beat.
     starts = range(0, len(value), 32)
-    return [bit for start in starts for bit in named(m, value[start : start + 32], "word")]
-
-
-def _xor(bits: Sequence[Value], term: Term) -> Value:
-    return Cat(bits[index] for index in term).xor() if term else Const(0, 1)
-
-
-def _times(matrix: list[int], state: Value) -> Value:
-    bits = list(state)
-    return Cat(_xor(bits, row) for row in rows_of(matrix))
+    bits = [bit for start in starts for bit in named(m, value[start : start + 32], "word")]
+    xors = [Cat(bits[index] for index in each).xor() if each else Const(0, 1) for each in sums]
+    return Cat(named(m, Cat(xors[at : at + 32]), "sums") for at in range(0, len(xors), 32))

@@ -45,12 +45,14 @@ class IcrcAppender(wiring.Component):
     -------
     i : In
         Frames that end with their BTH pad.
+    claim : In
+        Announces a beat, in a cycle with `i.room` and at most two cycles ahead of it.
     foreign : In
         `VERDICT_LAG` cycles after a last beat: leave that frame as it is. Only with `any_length`,
         which also keeps frames whole whose length is not 2 more than a multiple of 4, and
         leaves out `abort` and `short`.
     o : Out
-        Registered. `user` marks an aborted frame.
+        Its data comes straight from the queue's RAM. `user` marks an aborted frame.
     """
 
     def __init__(self, *, width: int, envelopes: Sequence[Envelope], any_length: bool) -> None:
@@ -60,6 +62,7 @@ class IcrcAppender(wiring.Component):
         super().__init__(
             {
                 "i": In(feed(frame_layout(width, len(envelopes)))),
+                "claim": In(1),
                 "foreign": In(1),
                 "o": Out(stream.Signature(beat_layout(width, user=True))),
             }
@@ -69,7 +72,7 @@ class IcrcAppender(wiring.Component):
         m = Module()
         m.submodules.calculator = calculator = self._calculator
         latency = calculator.latency
-        m.submodules.ring = ring = Ring(depth=16 if latency <= 7 else 32)
+        m.submodules.ring = ring = Ring(depth=16 if latency <= 8 else 32, claimed=True)
         beat = self.i.payload
         m.d.comb += [
             calculator.valid.eq(self.i.valid),
@@ -77,21 +80,16 @@ class IcrcAppender(wiring.Component):
             calculator.keep.eq(beat.keep),
             calculator.last.eq(beat.last),
             calculator.envelope.eq(beat.envelope),
+            ring.claim.eq(self.claim),
             ring.push.eq(self.i.valid),
             ring.publish.eq(registered(m, self.i.valid, "calculated", cycles=latency, reset=True)),
             self.i.room.eq(ring.room),
         ]
 
-        def queued(value: Value, write: Value = ring.push, at: Value = ring.write_at) -> Value:
-            return delayed_by_ram(m, value, write=write, write_at=at, read_at=ring.read_at)
-
         lanes = range(self._width // 8)
         keepers = [lane if self._any_length else max(0, (lane - 2) // 4 * 4 + 2) for lane in lanes]
         stored_keep = sorted(set(keepers))
-        kept = queued(Cat(beat.keep[lane] for lane in stored_keep))
-        keep = named(m, Cat(kept[stored_keep.index(keeper)] for keeper in keepers), "keep")
 
-        # What the output does with a beat is worked out before the RAM, which is slow to read.
         def calculated(value: Value, name: str) -> Value:
             return registered(m, value, name, cycles=latency)
 
@@ -112,14 +110,33 @@ class IcrcAppender(wiring.Component):
                 ending.short.eq(calculated(beat.short & beat.last, "short")),
                 ending.icrc.eq(calculator.icrc ^ aborted.replicate(32)),
             ]
-        ending = _ENDING(queued(ending.as_value(), ring.publish, ring.publish_at))
-        self._send(m, ring, queued(beat.data), keep, ending)
+
+        # The data is read a cycle after the rest, which then steers it from registers.
+        pushed = {"write": ring.push, "write_at": ring.write_at}
+        published = {"write": ring.publish, "write_at": ring.publish_at}
+        kept = Cat(beat.keep[lane] for lane in stored_keep)
+        next_keep = delayed_by_ram(m, kept, **pushed, read_at=ring.read_at)
+        next_ending = delayed_by_ram(m, ending.as_value(), **published, read_at=ring.read_at)
+        payload = delayed_by_ram(m, beat.data, **pushed, read_at=ring.last_read_at)
+
+        head = Signal(_ENDING, reset_less=True)
+        head_keep = Signal.like(next_keep, reset_less=True)
+        spilling = Signal(reset_less=True)
+        with m.If(~self.o.valid | self.o.ready & ~head.spills):
+            m.d.comb += ring.pop.eq(ring.available)
+            m.d.sync += self.o.valid.eq(ring.available)
+            m.d.sync += [head.eq(next_ending), head_keep.eq(next_keep), spilling.eq(0)]
+        with m.Elif(self.o.ready):
+            m.d.sync += [head.spills.eq(0), spilling.eq(1)]
+        keep = named(m, Cat(head_keep[stored_keep.index(each)] for each in keepers), "keep")
+        m.d.comb += self.o.payload.eq(self._appended(m, payload, keep, head, spilling))
         return m
 
-    def _send(self, m: Module, ring: Ring, payload: Value, keep: Value, ending: data.View) -> None:
+    def _appended(
+        self, m: Module, payload: Value, keep: Value, ending: data.View, spilling: Value
+    ) -> Value:
         lanes = len(keep)
-        spilling = Signal()
-        done = named(m, ~ending.spills | spilling, "done")
+        done = ~ending.spills
         padded = named(m, ending.short & done, "padded")
         padding = [(MIN_FRAME_BYTES - before) % lanes for before in (2, 1)]
         if self._any_length:
@@ -136,12 +153,4 @@ class IcrcAppender(wiring.Component):
             kept = kept if in_spill else kept & ~spilling
             out_bytes.append(Mux(padded, 0, byte) if lane in padding else byte)
             out_keep.append(kept | padded if lane in padding else kept)
-
-        out = Signal(self.o.payload.shape(), reset_less=True)
-        m.d.comb += self.o.payload.eq(out)
-        with m.If(~self.o.valid | self.o.ready):
-            m.d.comb += ring.pop.eq(ring.available & done)
-            m.d.sync += self.o.valid.eq(ring.available)
-            m.d.sync += out.eq(Cat(*out_bytes, *out_keep, ending.last & done, ending.abort & done))
-            with m.If(ring.available):
-                m.d.sync += spilling.eq(~done)
+        return Cat(*out_bytes, *out_keep, ending.last & done, ending.abort & done)

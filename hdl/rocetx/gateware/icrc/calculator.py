@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...headers import Envelope
 from ..crc import algebra
 from ..crc.pipeline import CrcPipeline
-from ..logic import any_of, registered, runs
+from ..logic import any_of, registered, run_length, runs
 
 
 class IcrcCalculator(wiring.Component):
@@ -100,7 +100,4 @@ class IcrcCalculator(wiring.Component):
 
 def _last_word(keep: Value) -> Value:
     """The number of words after the first that are begun, from a run of ones."""
-    begun = [keep[4 * word - 2] for word in range(1, len(keep) // 4)]
-    # Bit n of a count is the parity of every 2^n-th bit of its run.
-    bits = len(begun).bit_length()
-    return Cat(Cat(begun[(1 << bit) - 1 :: 1 << bit]).xor() for bit in range(bits))
+    return run_length(Cat(keep[4 * word - 2] for word in range(1, len(keep) // 4)))

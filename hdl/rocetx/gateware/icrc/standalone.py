@@ -1,9 +1,10 @@
 """The ICRC unit for people who build their own headers."""
 
-from amaranth.hdl import Module
+from amaranth.hdl import Cat, Module
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..storage import output_register
 from ..streams import beat_layout
 from .appender import IcrcAppender
 from .classifier import ENVELOPES, Classifier
@@ -37,19 +38,20 @@ class Icrc(wiring.Component):
             width=self._width, envelopes=ENVELOPES, any_length=True
         )
         accepted = self.s_axis.valid & self.s_axis.ready
-        for field in ("data", "keep", "last"):
+        fields = ("data", "keep", "last")
+        for field in fields:
             m.d.comb += [
                 getattr(classifier, field).eq(self.s_axis.payload[field]),
                 appender.i.payload[field].eq(self.s_axis.payload[field]),
-                self.m_axis.payload[field].eq(appender.o.payload[field]),
             ]
         m.d.comb += [
             self.s_axis.ready.eq(appender.i.room),
             classifier.valid.eq(accepted),
+            appender.claim.eq(accepted),
             appender.i.valid.eq(accepted),
             appender.i.payload.envelope.eq(classifier.envelope),
             appender.foreign.eq(classifier.foreign),
-            self.m_axis.valid.eq(appender.o.valid),
-            appender.o.ready.eq(self.m_axis.ready),
         ]
+        appended = Cat(appender.o.payload[field] for field in fields)
+        m.d.comb += appender.o.ready.eq(output_register(m, self.m_axis, appended, appender.o.valid))
         return m

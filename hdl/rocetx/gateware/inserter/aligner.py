@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ...config import Config
-from ..logic import choose, lookup, named, runs
+from ..logic import choose, lookup, named, registered, runs
 from ..packets import payload_layout
 from ..storage import Ring, delayed_by_ram, feed
 
@@ -24,7 +24,7 @@ class Aligner(wiring.Component):
     offset, header_only, header_ends : In
         What the beat being read holds of the header; those bytes come out as 0.
     data, abort : Out
-        A cycle after the read.
+        Two cycles after the read.
     """
 
     def __init__(self, config: Config, offsets: Sequence[int]) -> None:
@@ -46,7 +46,7 @@ class Aligner(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         lanes, offsets = self._lanes, self._offsets
-        m.submodules.ring = ring = Ring(depth=32 if lanes > 16 else 16)
+        m.submodules.ring = ring = Ring(depth=16)
         m.d.comb += [
             ring.push.eq(self.payload.valid),
             ring.publish.eq(self.payload.valid),
@@ -59,6 +59,7 @@ class Aligner(wiring.Component):
         read = []
         for run in runs(wraps):
             read_at = Mux(lookup(self.offset, wraps[run.start]), ring.last_read_at, ring.read_at)
+            read_at = registered(m, read_at, "read_at")
             stored = self.payload.payload.data[8 * run.start : 8 * run.stop]
             # The first lane never wraps, so the abort flag travels with it.
             stored = Cat(self.payload.payload.abort, stored) if run.start == 0 else stored
@@ -66,15 +67,15 @@ class Aligner(wiring.Component):
                 delayed_by_ram(m, stored, write=ring.push, write_at=ring.write_at, read_at=read_at)
             )
         entries = named(m, Cat(read), "entries")
-        m.d.sync += self.abort.eq(entries[0] & self.pop)
+        m.d.sync += self.abort.eq(entries[0] & registered(m, self.pop, "popped", reset=True))
 
         choices = [entries[1:].rotate_left(8 * offset) for offset in offsets]
-        rotated = named(m, choose(self.offset, choices), "rotated")
+        rotated = named(m, choose(registered(m, self.offset, "rotation"), choices), "rotated")
         in_header = [[lane < offset for offset in offsets] for lane in range(lanes)]
         aligned = Signal(8 * lanes, reset_less=True)
         for run in runs(in_header):
             clear = self.header_only | self.header_ends & lookup(self.offset, in_header[run.start])
             bits = slice(8 * run.start, 8 * run.stop)
-            m.d.sync += aligned[bits].eq(Mux(clear, 0, rotated[bits]))
+            m.d.sync += aligned[bits].eq(Mux(registered(m, clear, "clear"), 0, rotated[bits]))
         m.d.comb += self.data.eq(aligned)
         return m

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,8 +11,9 @@ from ... import headers
 from ...config import Config
 from ...headers import Envelope
 from ..logic import any_of, named, pack, registered, runs, select
-from ..packets import qp_constant
+from ..packets import packet_layout, qp_constant
 from ..settings import settings_port
+from ..storage import delayed_by_ram
 from .planner import plan_layout
 from .shapes import Shape, envelopes, shapes
 
@@ -31,12 +32,14 @@ class HeaderBuilder(wiring.Component):
 
     Members
     -------
-    plan, load : In
-        The packet, taken on `load`.
+    packet, accepted : In
+        The planner's input. It waits here in a small RAM while it is planned.
+    plan, begun : In
+        The planner's output, and whether it is taken.
     shapes, position : In
-        One-hot: the frame's shape and the beat that is wanted.
+        One-hot, from the next cycle on: the frame's shape and the beat that is wanted.
     data : Out
-        That beat, a cycle later, with 0 where there is no header.
+        That beat, two cycles later, with 0 where there is no header.
     """
 
     def __init__(self, config: Config) -> None:
@@ -50,10 +53,13 @@ class HeaderBuilder(wiring.Component):
             keys += ["qkey"]
         if any(shape.envelope.tagged for shape in self._shapes):
             keys += ["vlan", "priority"]
+        self._load = Signal(name="load")
         super().__init__(
             {
+                "packet": In(packet_layout(config)),
+                "accepted": In(1),
                 "plan": In(plan_layout(config)),
-                "load": In(1),
+                "begun": In(1),
                 "settings": Out(settings_port(config, *keys)),
                 "shapes": In(len(self._shapes)),
                 "position": In(self.beats),
@@ -77,7 +83,7 @@ class HeaderBuilder(wiring.Component):
             bits = named(m, piece.bits, "piece")
             end = piece.offset + len(bits) // 8
             for beat in range(piece.offset // lanes, -(-end // lanes)):
-                wanted = registered(m, self.position[beat] & used, "wanted")
+                wanted = registered(m, self.position[beat] & used, "wanted", cycles=2)
                 start = piece.offset - beat * lanes
                 parts.append((range(start, end - beat * lanes), bits, wanted))
 
@@ -93,14 +99,28 @@ class HeaderBuilder(wiring.Component):
 
     def _held(self, m: Module, value: Value, name: str) -> Value:
         held = Signal(value.shape(), name=name, reset_less=True)
-        with m.If(self.load):
+        with m.If(self._load):
             m.d.sync += held.eq(value)
         return held
 
+    def _stored_packet(self, m: Module) -> Value:
+        # One is being written, two are in the planner, and one has just left it.
+        write_at, read_at = Signal(range(4)), Signal(range(4))
+        m.d.sync += [write_at.eq(write_at + self.accepted), read_at.eq(read_at + self._load)]
+        needed = Signal.like(self.packet)
+        m.d.comb += [needed.eq(self.packet), needed.length.eq(self.packet.length[:2])]
+        stored = delayed_by_ram(
+            m, needed.as_value(), write=Const(1), write_at=write_at, read_at=read_at
+        )
+        return self.packet.shape()(stored)
+
     def _pieces(self, m: Module) -> list[_Piece]:
         config = self._config
-        m.d.comb += self.settings.qp.eq(self.plan.packet.qp)
-        packet = self._held(m, self.plan.packet, "packet")
+        # The frame before needs its headers for two more cycles.
+        m.d.comb += self._load.eq(registered(m, self.begun, "begun", cycles=2, reset=True))
+        m.d.comb += self.settings.qp.eq(registered(m, self.plan.qp, "qp"))
+        udp_length = registered(m, self.plan.udp_length, "next_udp_length")
+        packet = self._held(m, self._stored_packet(m), "packet")
         # Settings change only while no packet is here, so those that all share need no copy.
         settings = {
             key: self.settings.values[key]
@@ -108,7 +128,6 @@ class HeaderBuilder(wiring.Component):
             else self._held(m, self.settings.values[key], key)
             for key, _ in self.settings.values.shape()
         }
-        udp_length = self._held(m, self.plan.udp_length, "udp_length")
         transport = qp_constant(config, packet.qp, lambda qp: headers.TRANSPORT_BITS[qp.transport])
         up_to_bth = Cat(
             pack(headers.ETHERTYPE, ethertype=envelopes(config)[0].ethertype),
@@ -117,7 +136,7 @@ class HeaderBuilder(wiring.Component):
                 headers.UDP,
                 source_port=settings["udp_source_port"],
                 destination_port=headers.ROCE_PORT,
-                length=udp_length,
+                length=self._held(m, udp_length, "udp_length"),
             ),
             pack(
                 headers.BTH,
@@ -147,17 +166,17 @@ class HeaderBuilder(wiring.Component):
             "destination": settings["remote_ip"],
         }
         if self._ipv6:
-            label = settings["flow_label"]
-            return pack(headers.IPV6, version=6, flow_label=label, length=udp_length, **common)
-        length = self.plan.udp_length[2:] + headers.IPV4.size // 4
-        total = self._held(m, self.settings.values.checksum_base + self.plan.udp_length, "total")
+            label, length = settings["flow_label"], self._held(m, udp_length, "payload_length")
+            return pack(headers.IPV6, version=6, flow_label=label, length=length, **common)
+        length = udp_length[2:] + headers.IPV4.size // 4
+        total = registered(m, self.settings.values.checksum_base + udp_length, "total")
         return pack(
             headers.IPV4,
             version=4,
             header_words=headers.IPV4.size // 4,
             length=self._held(m, length, "ip_words") << 2,
             dont_fragment=1,
-            checksum=~(total[:16] + total[16]),
+            checksum=self._held(m, ~(total[:16] + total[16])[:16], "checksum"),
             **common,
         )
 

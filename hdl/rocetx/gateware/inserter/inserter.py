@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ...config import Config
 from ..icrc.appender import frame_layout
-from ..logic import any_of, named, registered, select
+from ..logic import any_of, lookup, named, registered, select
 from ..packets import packet_layout, payload_layout
 from ..storage import feed
 from .aligner import Aligner
@@ -20,12 +20,14 @@ from .shapes import Shape, envelopes, shapes
 class HeaderInserter(wiring.Component):
     """Makes frames, up to the BTH pad, with no idle cycle between them.
 
-    A frame starts at most every second cycle. Latency: 3 cycles from the packet.
+    A frame starts at most every second cycle. Latency: 5 cycles from the packet.
 
     Members
     -------
     packets, payload : In
     frames : Out
+    claim : Out
+        A beat of `frames` follows in two cycles.
     beat_taken : Out
         A beat of `payload` has left the queue.
     idle : Out
@@ -41,6 +43,7 @@ class HeaderInserter(wiring.Component):
                 "payload": In(feed(payload_layout(config))),
                 "frames": Out(feed(frame_layout(config.core.width, len(envelopes(config))))),
                 "settings": Out(self._builder.settings.signature),
+                "claim": Out(1),
                 "beat_taken": Out(1),
                 "idle": Out(1),
             }
@@ -73,24 +76,28 @@ class HeaderInserter(wiring.Component):
         beats_left = Signal(len(plan.last_word) - word_bits, reset_less=True)
         last_word = Signal(word_bits, reset_less=True)
         offset = Signal.like(aligner.offset, reset_less=True)
-        last, header_only, header_ends, overhang, short = (
+        # Also set between frames.
+        last = Signal(init=1)
+        needs_payload, header_only, header_ends, overhang, short = (
             Signal(reset_less=True, name=name)
-            for name in ("last", "header_only", "header_ends", "overhang", "short")
+            for name in ("needs_payload", "header_only", "header_ends", "overhang", "short")
         )
 
-        needs_payload = named(m, ~header_only & ~(last & overhang), "needs_payload")
-        step = named(m, active & self.frames.room & (aligner.available | ~needs_payload), "step")
-        # The plan stays a cycle longer, for the builder: the frame before still needs that.
-        loaded = Signal()
-        with m.If(~active | step & last):
+        can_step = self.frames.room & (aligner.available | ~needs_payload)
+        step = named(m, active & can_step, "step")
+        advance = named(m, ~active | can_step, "advance")
+        m.d.comb += planner.plans.ready.eq(advance & last)
+        with m.If(advance & last):
+            only_beat = plan.last_word[word_bits:] == 0
+            long_header = among(plan.shapes, lambda each: each.size > lanes)
             m.d.sync += [
-                active.eq(planner.plans.valid & ~loaded),
-                loaded.eq(planner.plans.valid & ~loaded),
+                active.eq(planner.plans.valid),
                 shape.eq(plan.shapes),
                 position.eq(1),
                 Cat(last_word, beats_left).eq(plan.last_word),
-                last.eq(plan.last_word[word_bits:] == 0),
-                header_only.eq(among(plan.shapes, lambda each: each.size > lanes)),
+                last.eq(only_beat | ~planner.plans.valid),
+                needs_payload.eq(~long_header & ~(only_beat & plan.overhang)),
+                header_only.eq(long_header),
                 header_ends.eq(among(plan.shapes, lambda each: each.size < lanes)),
                 overhang.eq(plan.overhang),
                 short.eq(plan.short),
@@ -101,25 +108,27 @@ class HeaderInserter(wiring.Component):
                     )
                 ),
             ]
-        with m.Else():
-            m.d.sync += loaded.eq(0)
-            with m.If(step):
-                ends_next = any_of(
-                    bit & position[each.size // lanes - 1]
-                    for bit, each in zip(shape, all_shapes, strict=True)
-                    if each.size > lanes
-                )
-                m.d.sync += [
-                    position.eq(position << 1),
-                    beats_left.eq(beats_left - 1),
-                    last.eq(beats_left == 1),
-                    header_only.eq(header_only & ~ends_next),
-                    header_ends.eq(ends_next),
-                ]
+        with m.Elif(advance):
+            ends_next = any_of(
+                bit & position[each.size // lanes - 1]
+                for bit, each in zip(shape, all_shapes, strict=True)
+                if each.size > lanes
+            )
+            header_goes_on, last_next = header_only & ~ends_next, beats_left == 1
+            m.d.sync += [
+                position.eq(position << 1),
+                beats_left.eq(beats_left - 1),
+                last.eq(last_next),
+                needs_payload.eq(~header_goes_on & ~(last_next & overhang)),
+                header_only.eq(header_goes_on),
+                header_ends.eq(ends_next),
+            ]
         m.d.comb += [
-            planner.plans.ready.eq(loaded),
+            self.claim.eq(step),
+            builder.packet.eq(self.packets.payload),
+            builder.accepted.eq(self.packets.valid & self.packets.ready),
             builder.plan.eq(plan),
-            builder.load.eq(loaded),
+            builder.begun.eq(planner.plans.valid & planner.plans.ready),
             builder.shapes.eq(shape),
             builder.position.eq(position),
             aligner.pop.eq(step & needs_payload),
@@ -130,7 +139,11 @@ class HeaderInserter(wiring.Component):
         ]
 
         # A frame ends two bytes into a word.
-        begun = registered(m, Cat(~last | (last_word >= n) for n in range(1, lanes // 4)), "begun")
+        word = registered(m, Mux(last, last_word, lanes // 4 - 1), "word")
+        reached = (
+            lookup(word, [at >= n for at in range(lanes // 4)]) for n in range(1, lanes // 4)
+        )
+        begun = registered(m, Cat(reached), "begun")
         frame = self.frames.payload
         envelope = Cat(
             among(shape, lambda each, wanted=wanted: each.envelope == wanted)  # type: ignore[misc]
@@ -139,18 +152,19 @@ class HeaderInserter(wiring.Component):
         aborted = Signal()
         with m.If(self.frames.valid):
             m.d.sync += aborted.eq(frame.abort & ~frame.last)
-        m.d.sync += self.frames.valid.eq(step)
+        reading = registered(m, step, "reading", reset=True)
+        m.d.sync += self.frames.valid.eq(reading)
         m.d.comb += [
             frame.data.eq(aligner.data | builder.data),
-            frame.last.eq(registered(m, last, "frame_last")),
+            frame.last.eq(registered(m, last, "frame_last", cycles=2)),
             frame.keep.eq(
                 Cat(
                     Const(0b11, 2), *(bit.replicate(4) for bit in begun), (~frame.last).replicate(2)
                 )
             ),
-            frame.envelope.eq(registered(m, envelope, "envelope")),
+            frame.envelope.eq(registered(m, envelope, "envelope", cycles=2)),
             frame.abort.eq(aborted | aligner.abort),
-            frame.short.eq(registered(m, short, "frame_short")),
-            self.idle.eq(~planner.plans.valid & ~active & ~self.frames.valid),
+            frame.short.eq(registered(m, short, "frame_short", cycles=2)),
+            self.idle.eq(planner.idle & ~active & ~reading & ~self.frames.valid),
         ]
         return m

@@ -1,6 +1,6 @@
 """Works out a frame's shape and lengths before its first beat."""
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,7 +8,7 @@ from ... import headers
 from ...config import Config
 from ...headers import Operation
 from ..logic import any_of, lookup, named, select
-from ..packets import LENGTH_BITS, packet_layout, qp_constant
+from ..packets import LENGTH_BITS, packet_layout, qp_bits, qp_constant
 from .shapes import shapes
 
 
@@ -17,7 +17,7 @@ def plan_layout(config: Config) -> data.StructLayout:
     which the pad ends. `overhang` says that the last beat needs no new beat of payload."""
     return data.StructLayout(
         {
-            "packet": packet_layout(config),
+            "qp": qp_bits(config),
             "shapes": len(shapes(config)),
             "udp_length": LENGTH_BITS,
             "last_word": LENGTH_BITS - 2,
@@ -28,7 +28,10 @@ def plan_layout(config: Config) -> data.StructLayout:
 
 
 class Planner(wiring.Component):
-    """Latency: 1 cycle."""
+    """Takes a packet at most every second cycle. Latency: 2 cycles.
+
+    A plan keeps its value for a cycle after it is taken.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -36,6 +39,7 @@ class Planner(wiring.Component):
             {
                 "packets": In(stream.Signature(packet_layout(config))),
                 "plans": Out(stream.Signature(plan_layout(config))),
+                "idle": Out(1),
             }
         )
 
@@ -52,17 +56,23 @@ class Planner(wiring.Component):
         reth, immediate = operation_has("has_reth"), operation_has("has_immediate")
         tagged = qp_constant(config, packet.qp, lambda qp: qp.vlan is not None)
         deth = qp_constant(config, packet.qp, lambda qp: qp.transport == "ud")
-        chosen = {
-            shape: named(
-                m,
-                (tagged == shape.envelope.tagged)
-                & (deth == shape.deth)
-                & (reth == shape.reth)
-                & (immediate == shape.immediate),
-                "has_shape",
-            )
+        has_shape = Cat(
+            (tagged == shape.envelope.tagged)
+            & (deth == shape.deth)
+            & (reth == shape.reth)
+            & (immediate == shape.immediate)
             for shape in shapes(config)
-        }
+        )
+        shaped = Signal()
+        qp, length, one_hot = (
+            Signal(len(value), name=name, reset_less=True)
+            for name, value in (("qp", packet.qp), ("length", packet.length), ("shapes", has_shape))
+        )
+        m.d.comb += [self.packets.ready.eq(~shaped), self.idle.eq(~shaped & ~self.plans.valid)]
+        m.d.sync += shaped.eq(Mux(shaped, self.plans.valid, self.packets.valid))
+        with m.If(~shaped):
+            m.d.sync += [qp.eq(packet.qp), length.eq(packet.length), one_hot.eq(has_shape)]
+        chosen = dict(zip(shapes(config), one_hot, strict=True))
 
         # Adding 3 before dropping two bits counts the pad.
         after_ip = select(
@@ -70,29 +80,26 @@ class Planner(wiring.Component):
             for shape, is_it in chosen.items()
         )
         before_payload = select((is_it, shape.size - 2 + 3) for shape, is_it in chosen.items())
-        in_last_beat = packet.length[: lanes.bit_length() - 1]
+        in_last_beat = length[: lanes.bit_length() - 1]
         overhang = any_of(
             is_it & lookup(in_last_beat, [_overhangs(shape.size, n, lanes) for n in range(lanes)])
             for shape, is_it in chosen.items()
         )
-        short = (packet.length == 0) & any_of(
+        short = (length == 0) & any_of(
             is_it
             for shape, is_it in chosen.items()
             if shape.size + headers.ICRC_BYTES < headers.MIN_FRAME_BYTES
         )
 
         plan = Signal(self.plans.payload.shape(), reset_less=True)
-        m.d.comb += [
-            self.plans.payload.eq(plan),
-            self.packets.ready.eq(~self.plans.valid | self.plans.ready),
-        ]
-        with m.If(self.packets.ready):
+        m.d.comb += self.plans.payload.eq(plan)
+        m.d.sync += self.plans.valid.eq(Mux(self.plans.valid, ~self.plans.ready, shaped))
+        with m.If(~self.plans.valid):
             m.d.sync += [
-                self.plans.valid.eq(self.packets.valid),
-                plan.packet.eq(packet),
-                plan.shapes.eq(Cat(chosen.values())),
-                plan.udp_length.eq((packet.length + after_ip) >> 2 << 2),
-                plan.last_word.eq((packet.length + before_payload) >> 2),
+                plan.qp.eq(qp),
+                plan.shapes.eq(one_hot),
+                plan.udp_length.eq((length + after_ip) >> 2 << 2),
+                plan.last_word.eq((length + before_payload) >> 2),
                 plan.overhang.eq(overhang),
                 plan.short.eq(short),
             ]

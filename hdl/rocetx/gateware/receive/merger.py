@@ -11,6 +11,7 @@ from ..logic import choose, named
 from ..packets import frames
 from ..padder import Padder
 from ..part import Part
+from ..storage import output_register
 from .reader import received_envelopes
 
 #: What the user's buffer needs beyond two whole frames.
@@ -18,8 +19,8 @@ _SPARE_BEATS = 8
 
 
 class Merger(Part):
-    """Passes whole frames with no latency. The next source is chosen during a frame's last beat,
-    so a frame that waits follows with no idle cycle.
+    """Passes whole frames, through a register. The next source is chosen during a frame's last
+    beat, so a frame that waits follows with no idle cycle.
 
     A side frame goes first; the queue pairs and the user take turns. A user's frame is stored
     whole before it asks for its turn, so it never holds the way for longer than its own length.
@@ -31,7 +32,7 @@ class Merger(Part):
     side_priority : In
         That of the frame which `side` offers.
     stopped, paused_priorities : In
-        From the next cycle on, no such frame begins. `packets` heed only `stopped`.
+        From the next cycle on, no such frame is let in. `packets` heed only `stopped`.
     o : Out
     """
 
@@ -61,14 +62,13 @@ class Merger(Part):
         for source, chosen in zip(sources[1:], turn[1:], strict=True):
             payload = Mux(chosen, source.payload, payload)
         offers = Cat(source.valid for source in sources)
-        m.d.comb += [
-            self.o.payload.eq(payload),
-            self.o.valid.eq((turn & offers).any()),
-            Cat(source.ready for source in sources).eq(Mux(self.o.ready, turn, 0)),
-        ]
+        valid = named(m, (turn & offers).any(), "valid")
+        ready = output_register(m, self.o, payload, valid)
+        m.d.comb += Cat(source.ready for source in sources).eq(Mux(ready, turn, 0))
 
         in_frame = Signal()
-        busy = named(m, Mux(self.o.valid, ~(self.o.ready & self.o.payload.last), in_frame), "busy")
+        last = (turn & Cat(source.payload.last for source in sources)).any()
+        busy = named(m, Mux(valid, ~(ready & last), in_frame), "busy")
         m.d.sync += in_frame.eq(busy)
         side_paused = choose(self.side_priority, self.paused_priorities)
         side_next = self.side.valid & ~turn[1] & ~side_paused
@@ -83,7 +83,7 @@ class Merger(Part):
         turn only if the other one offers nothing."""
         (packets_turn, _, user_turn), (packets_offer, _, user_offers) = turn, offers
         user_is_due = Signal()
-        with m.If(self.o.valid & (packets_turn | user_turn)):
+        with m.If(packets_turn & packets_offer | user_turn & user_offers):
             m.d.sync += user_is_due.eq(packets_turn)
         paused = self.paused_priorities[self._config.receive.user_priority]
         return user_offers & ~paused & (~packets_offer | packets_turn | user_is_due & ~user_turn)
