@@ -5,13 +5,13 @@ import zlib
 
 import pytest
 from amaranth.sim import Simulator
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rocetx.config.core import WIDTHS
 from rocetx.gateware.crc import algebra
+from rocetx.gateware.crc.narrowing import narrow, powers
 from rocetx.gateware.crc.pipeline import CrcPipeline
-from rocetx.gateware.crc.sharing import LUT_INPUTS, factor
 
 
 def register_after(data, state=0):
@@ -30,15 +30,12 @@ def test_the_state_of_a_message(data):
     assert algebra.state_of(int.from_bytes(data, "little"), 8 * len(data)) == register_after(data)
 
 
-@given(st.lists(st.integers(0, 0xFFFFFFFF), min_size=1, max_size=40))
-def test_sharing_terms_keeps_any_matrix(columns):
-    network = factor(tuple(columns), output_inputs=1)
-    values = [1 << index for index in range(len(columns))]
-    for terms in (*network.levels, network.outputs):
-        assert max(map(len, terms)) <= LUT_INPUTS
-        values = [_xor(values[index] for index in term) for term in terms]
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 0xFFFFFFFF), min_size=1, max_size=20), st.integers(32, 70))
+def test_narrowing_keeps_any_matrix(columns, bits):
+    sums = list(zip(powers(bits), narrow(tuple(columns), bits), strict=True))
     for index, column in enumerate(columns):
-        assert sum((value >> index & 1) << row for row, value in enumerate(values)) == column
+        assert _xor(power for power, inputs in sums if index in inputs) == column
 
 
 def _xor(values):

@@ -6,11 +6,10 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..config import Config
 from .framer import Framer, routed_beat_layout
-from .packets import OUTCOME, packet_layout, payload_layout
+from .packets import sliced
 from .part import Part
 from .segmenter import Segmenter
 from .slicer import Slicer
-from .storage import feed
 from .streams import COMPLETION, WORK_REQUEST, beat_layout
 
 
@@ -49,9 +48,7 @@ class Intake(Part):
         super().__init__(
             config,
             {
-                "packets": Out(stream.Signature(packet_layout(config))),
-                "payload": Out(feed(payload_layout(config))),
-                "outcomes": Out(feed(OUTCOME)),
+                **sliced(config),
                 "completions": In(stream.Signature(COMPLETION)),
                 "hold": In(1),
                 **{name: In(len(config.qp)) for name in flags},

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from amaranth.hdl import Const, Value
-from amaranth.lib import data, enum, stream
+from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib.wiring import Out
 
 from ..config import Config, QpConfig
 from ..config.queue_pair import MTUS
 from ..headers import Operation
 from .logic import lookup
+from .storage import feed
 from .streams import beat_layout
 
 LENGTH_BITS = MTUS[-1].bit_length()
@@ -53,6 +55,15 @@ def payload_layout(config: Config) -> data.StructLayout:
 #: The end of a packet, or of a request that makes no more of them. `good` says that a whole
 #: packet was made, and `status` is the request's once it `ends_message`.
 OUTCOME = data.StructLayout({"id": 16, "qp": 8, "status": 2, "good": 1, "ends_message": 1})
+
+
+def sliced(config: Config) -> dict[str, wiring.Member]:
+    """The outputs of whatever cuts the input into packets. `Slicer` describes them."""
+    return {
+        "packets": Out(stream.Signature(packet_layout(config))),
+        "payload": Out(feed(payload_layout(config))),
+        "outcomes": Out(feed(OUTCOME)),
+    }
 
 
 class Arrival(enum.Enum, shape=2):  # type: ignore[call-arg]

@@ -12,6 +12,7 @@ from ..verbs import Opcode, Status
 from .logic import choose, lookup
 from .packets import LENGTH_BITS, qp_bits, qp_constant
 from .settings import settings_port
+from .storage import load_wide
 from .streams import WORK_REQUEST
 
 _SMALLEST_MTU_BITS = 8
@@ -126,8 +127,9 @@ class Segmenter(wiring.Component):
             nearly_done.eq(left_upper == 0),
         ]
         taken = self.segments.valid & self.segments.ready
+        begins = offered_valid & (unservable | ~choose(qp, self.requests_wait))
+        load_wide(m, request, offered, valid=begins, ready=taken & final)
         with m.If(~active | taken & final):
-            begins = offered_valid & (unservable | ~choose(qp, self.requests_wait))
             mtu = self.settings.values.mtu
             mask = Cat(lookup(mtu, [n > bit + 1 for n in range(8)]) for bit in range(len(mtu_mask)))
             is_empty = ~offered_long & offered_last_byte[-1]
@@ -136,7 +138,6 @@ class Segmenter(wiring.Component):
             m.d.sync += [
                 active.eq(begins),
                 self.segments.valid.eq(begins & ~choose(qp, self.segments_wait)),
-                request.eq(offered),
                 first.eq(1),
                 final.eq(all_fits | is_whole),
                 fits.eq(all_fits),

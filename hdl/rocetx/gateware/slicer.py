@@ -7,9 +7,8 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..verbs import Opcode, Status
 from .logic import named, registered, run_length
-from .packets import OUTCOME, packet_layout, payload_layout
+from .packets import OUTCOME, sliced
 from .segmenter import SEGMENT
-from .storage import feed
 from .streams import beat_layout
 
 
@@ -42,9 +41,7 @@ class Slicer(wiring.Component):
                 "segments": In(stream.Signature(SEGMENT)),
                 "beats": In(stream.Signature(beat_layout(config.core.width))),
                 "cancel": Out(1),
-                "packets": Out(stream.Signature(packet_layout(config))),
-                "payload": Out(feed(payload_layout(config))),
-                "outcomes": Out(feed(OUTCOME)),
+                **sliced(config),
                 "idle": Out(1),
             }
         )
@@ -55,14 +52,15 @@ class Slicer(wiring.Component):
         beat = self.beats.payload
 
         offered = self.segments.payload
-        active, starved, discarding, may_step = (
-            Signal(name=name) for name in ("active", "starved", "discarding", "may_step")
+        active, starting, starved, discarding, may_step = (
+            Signal(name=name)
+            for name in ("active", "starting", "starved", "discarding", "may_step")
         )
         # The segment's last step comes next. Also set between segments.
         ends = Signal(init=1)
-        starting, final, empty, takes_beat, silent = (
+        final, empty, takes_beat, silent = (
             Signal(reset_less=True, name=name)
-            for name in ("starting", "final", "empty", "takes_beat", "silent")
+            for name in ("final", "empty", "takes_beat", "silent")
         )
         beats_left = Signal(len(offered.last_byte) - lane_bits, reset_less=True)
         last_lane = Signal(lane_bits, reset_less=True)
@@ -81,10 +79,12 @@ class Slicer(wiring.Component):
 
         # The packet before must be gone, since `packets` is loaded in the next cycle.
         packet_gone = ~self.packets.valid | self.packets.ready
-        begins = named(m, self.segments.valid & ~self.segments.ready & packet_gone, "begins")
+        begins = named(m, self.segments.valid & ~starting & packet_gone, "begins")
         m.d.sync += self.segments.ready.eq(advance & ends & begins)
+        # A copy for the wide registers, which lie far apart.
+        load = registered(m, advance & ends & begins, "load")
         with m.If(advance):
-            m.d.sync += [starved.eq(starves), starting.eq(ends)]
+            m.d.sync += [starved.eq(starves), starting.eq(ends & begins)]
             with m.If(ends):
                 refused = offered.refusal.any()
                 one_step = (offered.last_byte[lane_bits:] == 0) | offered.empty | refused
@@ -111,7 +111,7 @@ class Slicer(wiring.Component):
             may_step.eq(self.payload.room & self.outcomes.room & ~discarding & ~discards),
             self.packets.valid.eq(step & starting & ~silent | ~packet_gone),
         ]
-        self._announce(m)
+        self._announce(m, load)
 
         # From here on, a cycle later: the beat is registered and the verdict on it is known.
         kept = Cat(
@@ -133,16 +133,16 @@ class Slicer(wiring.Component):
         ]
 
         ended = registered(m, step & ends, "ended", reset=True)
-        waiting = self._conclude(m, ended, spoiled)
+        waiting = self._conclude(m, ended, spoiled, load)
         m.d.comb += self.idle.eq(~active & ~ended & ~waiting)
         return m
 
-    def _announce(self, m: Module) -> None:
+    def _announce(self, m: Module, load: Value) -> None:
         segment = self.segments.payload
         packet = Signal(self.packets.payload.shape(), reset_less=True)
         request = segment.request
         m.d.comb += self.packets.payload.eq(packet)
-        with m.If(self.segments.ready):
+        with m.If(load):
             m.d.sync += [
                 packet.qp.eq(request.qp),
                 packet.operation.eq(segment.operation),
@@ -156,11 +156,11 @@ class Slicer(wiring.Component):
                 packet.imm.eq(request.imm),
             ]
 
-    def _conclude(self, m: Module, ended: Value, spoiled: Value) -> Value:
+    def _conclude(self, m: Module, ended: Value, spoiled: Value, load: Value) -> Value:
         """Gives the outcome; returns whether one waits for its packet to be taken."""
         segment = self.segments.payload
         concluded = Signal(OUTCOME, reset_less=True)
-        with m.If(self.segments.ready):
+        with m.If(load):
             m.d.sync += [
                 concluded.id.eq(segment.request.id),
                 concluded.qp.eq(segment.request.qp),

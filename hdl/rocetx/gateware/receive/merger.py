@@ -58,8 +58,10 @@ class Merger(Part):
         m = Module()
         sources = [self.packets, self.side, *([self._stored_user_frames(m)] if self.pins else [])]
         turn = Signal(len(sources), init=1)
+        # The same for the wide multiplexer, where `stopped` does not matter.
+        shown = Signal(len(sources))
         payload: Value = self.packets.payload.as_value()
-        for source, chosen in zip(sources[1:], turn[1:], strict=True):
+        for source, chosen in zip(sources[1:], shown[1:], strict=True):
             payload = Mux(chosen, source.payload, payload)
         offers = Cat(source.valid for source in sources)
         valid = named(m, (turn & offers).any(), "valid")
@@ -75,7 +77,7 @@ class Merger(Part):
         user_next = self._user_is_next(m, turn, offers) if self.pins else Const(0)
         following = Mux(side_next, 0b010, Mux(user_next, 0b100, 0b001))
         with m.If(~busy):
-            m.d.sync += turn.eq(Mux(self.stopped, 0, following))
+            m.d.sync += [turn.eq(Mux(self.stopped, 0, following)), shown.eq(following)]
         return m
 
     def _user_is_next(self, m: Module, turn: Value, offers: Value) -> Value:
