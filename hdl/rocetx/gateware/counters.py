@@ -15,6 +15,8 @@ from .storage import delayed_by_ram
 #: Bits of an address that tell the counters apart.
 COUNTER_SPAN_BITS = 9
 _QUARTER_BITS = 16
+#: Two levels of LUTs choose among this many counters.
+_GROUP = 6
 #: A total is in the registers before and behind the adder, and for the rest of a round in RAM.
 _ADDER_CYCLES = 2
 
@@ -52,12 +54,14 @@ class Counters(wiring.Component):
             else:
                 m.d.sync += recent.eq(Mux(turn, 0, recent) + amount)
             gathered.append((turn, recent))
-        increase = registered(m, select(gathered), "increase", reset=True)
+        groups = [gathered[first : first + _GROUP] for first in range(0, count, _GROUP)]
+        parts = [registered(m, select(group), "part", reset=True) for group in groups]
+        increase = registered(m, select((1, part) for part in parts), "increase", reset=True)
         self._serve(m, turns, self._add(m, turns, increase))
         return m
 
     def _add(self, m: Module, turns: Value, increase: Value) -> list[Value]:
-        """The quarters of a counter's total. The lowest comes two cycles after its turn."""
+        """The quarters of a counter's total. The lowest comes three cycles after its turn."""
         at = Signal(range(len(turns) - _ADDER_CYCLES))
         m.d.sync += at.eq(at + 1)
         with m.If(registered(m, at == len(turns) - _ADDER_CYCLES - 2, "wraps", reset=True)):
@@ -84,7 +88,7 @@ class Counters(wiring.Component):
         places = [(REGISTERS[name].offset - COUNTER_BASE) // 8 for name in self._widths]
         known = [each in places for each in range(1 << len(place))]
         exists = registered(m, lookup(place, known), "exists")
-        passing = registered(m, select(zip(turns, places, strict=True)), "passing")
+        passing = registered(m, select(zip(turns, places, strict=True)), "passing", cycles=2)
 
         latch = [Signal.like(each, name="latch", reset_less=True) for each in quarters[2:]]
         latched_for = Signal(len(place), reset_less=True)

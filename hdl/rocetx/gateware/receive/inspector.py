@@ -124,22 +124,25 @@ class Inspector(wiring.Component):
         wrong_pkey = _pkeys_differ(m, registered(m, bth("pkey"), "pkey"), self.settings.values.pkey)
 
         # All of it waits for the ICRC.
-        wait = integrity.latency - 2
-        malformed, unknown, unexpected = registered(
-            m, Cat(malformed, unknown, ~expected), "refusals", cycles=wait
+        latency = max(4, integrity.latency)
+        icrc_good = registered(m, integrity.icrc_good, "good", cycles=latency - integrity.latency)
+        early = registered(m, Cat(malformed, unknown, ~expected), "early_refusals")
+        refusals = registered(m, Cat(early, stranger, wrong_pkey), "refusals", cycles=latency - 4)
+        # The reset keeps this register out of the shift register, whose output is slow.
+        malformed, unknown, unexpected, stranger, wrong_pkey = registered(
+            m, refusals, "due_refusals", reset=True
         )
-        stranger, wrong_pkey = registered(
-            m, Cat(stranger, wrong_pkey), "mismatches", cycles=wait - 1
-        )
-        reasons = [malformed, ~integrity.icrc_good, unknown, stranger, wrong_pkey, unexpected, 1]
+        reasons = [malformed, ~icrc_good, unknown, stranger, wrong_pkey, unexpected, 1]
         ends = self.i.valid & self.i.payload.last & self.wanted
-        due = registered(m, ends, "due", cycles=integrity.latency, reset=True)
+        due = registered(m, ends, "due", cycles=latency, reset=True)
         m.d.sync += self.verdicts.eq(
             Cat(due & reason & ~any_of(reasons[:at]) for at, reason in enumerate(reasons))
         )
         m.d.comb += [
             self.arrivals.valid.eq(self.verdicts[VERDICTS.index("RX_ACCEPTED")]),
-            self.arrivals.payload.eq(registered(m, arrival.as_value(), "arrival", cycles=wait + 1)),
+            self.arrivals.payload.eq(
+                registered(m, arrival.as_value(), "arrival", cycles=latency - 1)
+            ),
         ]
         return m
 

@@ -12,7 +12,6 @@ from ...registers import QP_BASE, QP_STRIDE
 from ..bus import TARGET
 from ..logic import lookup, named, registered, select
 from ..packets import qp_bits, qp_constant
-from ..tables import banked_lookup
 from .keys import ADDRESS_KEYS, CHECKSUM_CONSTANT, CHECKSUMMED, SETTINGS, slots, width_of
 from .negotiation import loads
 
@@ -187,7 +186,8 @@ class Staging(wiring.Component):
         is_restart = self.loads.payload.target[-1]
         load_waits = self.loads.valid if has_cm else Const(0)
         restart_waits = load_waits & is_restart
-        may_restart = registered(m, restart_waits & busy & self.drained, "may_restart", reset=True)
+        drained = registered(m, self.drained & busy, "was_drained")
+        may_restart = registered(m, restart_waits & busy & drained, "may_restart", reset=True)
         may_load = load_waits & (may_restart | ~is_restart)
         begins = named(m, idle & (may_copy | may_load | self.bus.request), "begins")
 
@@ -203,7 +203,7 @@ class Staging(wiring.Component):
         m.d.sync += [
             idle.eq(finished | idle & ~begins),
             pending.eq(self.apply | pending & ~(idle & may_copy)),
-            may_copy.eq(pending & self.drained),
+            may_copy.eq(pending & drained),
             busy.eq(self.apply | pending | restart_waits | restoring | job.copies),
         ]
         with m.If(ResetSignal()):
@@ -298,7 +298,11 @@ class Staging(wiring.Component):
         address = self.bus.address
         in_block = address[2 : QP_STRIDE.bit_length() - 1]
         index = Cat(in_block, address[QP_BASE.bit_length() - 1])
-        return registered(m, banked_lookup(m, index, table, _DECODER_BITS), "addressed")
+        parts, size = [], 1 << _DECODER_BITS
+        for number in range(len(table) // size):
+            found = lookup(index[:_DECODER_BITS], table[number * size :][:size])
+            parts.append(registered(m, Mux(index[_DECODER_BITS:] != number, 0, found), "part"))
+        return registered(m, select((1, part) for part in parts), "addressed")
 
 
 def _keeps(key: str) -> Callable[[QpConfig], bool]:

@@ -6,8 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..logic import choose, registered
-from ..tables import banked_lookup
+from ..logic import choose, lookup, registered, select
 from .assembler import Assembler
 from .inbox import READ_LATENCY, READ_PORT
 from .instructions import (
@@ -28,7 +27,7 @@ _LOOKUP_LATENCY = 2
 
 class Engine(wiring.Component):
     """Runs one instruction at a time, with a register after every step, so that it keeps up with
-    any clock. One takes 5 cycles, 3 more with an input or memory, and 6 more with a frame.
+    any clock. One takes 5 or 6 cycles, 3 more with an input or memory, and 6 more with a frame.
 
     `contents` is the memory at power-up, with the common page last; it may be empty.
 
@@ -66,7 +65,7 @@ class Engine(wiring.Component):
         m = Module()
         code = self._program.assembled()
         counter = Signal(range(len(code)))
-        line = self._fetch(m, code, counter)
+        line, lag = self._fetch(m, code, counter)
 
         def does(*actions: Action) -> Value:
             used = [line.action == each for each in actions if each in self._program.actions]
@@ -83,7 +82,7 @@ class Engine(wiring.Component):
         address = registered(m, (line.operand[:ADDRESS_BITS] + step)[:ADDRESS_BITS], "address")
         to_outbox = (line.action == Action.OUTPUT) & (line.target & TO_OUTBOX.value).any()
         blocked = registered(m, to_outbox, "to_outbox") & ~self.outbox_ready
-        executing, advancing = self._phases(m, line, again, blocked)
+        executing, advancing = self._phases(m, line, lag, again, blocked)
 
         accumulator = Signal(16, reset_less=True)
         carry = Signal(reset_less=True)
@@ -104,8 +103,9 @@ class Engine(wiring.Component):
         anyway = does(Action.CALL) | Mux(
             carry, does(Action.JUMP_IF_CARRY), does(Action.JUMP_UNLESS_CARRY)
         )
+        same = Cat(accumulator.word_select(at, 8) == word.word_select(at, 8) for at in range(2))
         jumps = Mux(
-            registered(m, accumulator == word, "equal"),
+            registered(m, same, "same").all(),
             registered(m, anyway | does(Action.JUMP_IF_EQUAL), "jumps_if_equal"),
             registered(m, anyway | does(Action.JUMP_UNLESS_EQUAL), "jumps_unless_equal"),
         )
@@ -122,26 +122,33 @@ class Engine(wiring.Component):
                 m.d.sync += stack[: -len(counter)].eq(stack[len(counter) :])
         return m
 
-    def _fetch(self, m: Module, code: list[int], counter: Value) -> data.View:
-        """The instruction, two cycles later."""
+    def _fetch(self, m: Module, code: list[int], counter: Value) -> tuple[data.View, int]:
+        """The instruction, and how many cycles it lags."""
+        line = Signal(INSTRUCTION, reset_less=True)
         if len(code) > _LONGEST_PROGRAM_IN_LOGIC:
             m.submodules.rom = rom = memory.Memory(
                 shape=INSTRUCTION.size, depth=1 << len(counter), init=code
             )
             port = rom.read_port()
             m.d.comb += port.addr.eq(counter)
-            fetched = port.data
-        else:
-            fetched = banked_lookup(m, counter, code, _BANK_BITS)
-        line = Signal(INSTRUCTION, reset_less=True)
-        m.d.sync += line.eq(fetched)
-        return line
+            m.d.sync += line.eq(port.data)
+            return line, 2
+        # Each bit of a bank is one LUT, and the register behind it clears the other banks'.
+        # With one address for all banks, Yosys would chain their LUTs.
+        banks = []
+        for index, first in enumerate(range(0, len(code), 1 << _BANK_BITS)):
+            is_other = counter[_BANK_BITS:] != index
+            place = registered(m, Mux(is_other, 0, Cat(counter[:_BANK_BITS], 1)), "place")
+            word = lookup(place[:-1], code[first : first + (1 << _BANK_BITS)])
+            banks.append(registered(m, Mux(place[-1], word, 0), "bank"))
+        m.d.sync += line.eq(select((1, bank) for bank in banks))
+        return line, 3
 
     def _phases(
-        self, m: Module, line: data.View, again: Value, blocked: Value
+        self, m: Module, line: data.View, lag: int, again: Value, blocked: Value
     ) -> tuple[Value, Value]:
         """When the word is ready, and the cycle after it has been used."""
-        fetching = Signal(2, init=1)
+        fetching = Signal(lag, init=1)
         decoding, executing, advancing = Signal(), Signal(), Signal()
         reading = Signal(READ_LATENCY + 1)
         at_hand = ~Value.cast(line.source)[1]

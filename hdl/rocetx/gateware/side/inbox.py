@@ -23,6 +23,7 @@ READ_PORT = wiring.Signature({"address": Out(ADDRESS_BITS), "skip_tag": Out(1), 
 _SMALLEST_CELL_BYTES = 64
 _DEEPEST_LUTRAM = 64
 _LUT_INPUTS = 6
+_WIDEST_PARITY = 16
 #: Where in the ring a frame's last byte lies.
 _END = data.StructLayout({"at": range(BUFFER_BYTES), "tagged": 1})
 
@@ -113,8 +114,10 @@ class Inbox(wiring.Component):
     def _write(
         self, m: Module, writer: memory.WritePort, oldest: Value, before_oldest: Value
     ) -> tuple[Value, Value, Value]:
-        """A cycle after a frame's last beat: its first cell, its end, and whether it is kept."""
-        beat, valid = self.i.payload, self.i.valid
+        """Two cycles after a frame's last beat: its first cell, its end, and whether it is kept."""
+        # The verdict in `user` comes late in its cycle, and decides where the next beat goes.
+        beat = data.View(self.i.payload.shape(), registered(m, self.i.payload.as_value(), "beat"))
+        valid = registered(m, self.i.valid, "valid", reset=True)
         at = Signal.like(writer.addr)
         first_cell = Signal.like(oldest)
         cell = at[-len(oldest) :]
@@ -127,13 +130,13 @@ class Inbox(wiring.Component):
         # From the oldest cell to this one. A release shows in it between frames at the latest.
         level = Signal.like(cell)
         spoilt, in_frame = Signal(), Signal()
-        tagged, for_cm = self._recognise(m)
+        tagged, for_cm = self._recognise(m, valid, beat)
         crowded = level[-2:].all()
         flows = named(m, ~spoilt & ~(level.all() if self._config.has_cm else crowded), "flows")
         fits = flows & (for_cm | ~crowded)
         wanted = valid & beat.last & ~beat.user
         keeps = named(m, wanted & fits, "keeps")
-        advances = named(m, keeps | valid & ~beat.last & flows, "advances")
+        advances = named(m, Mux(beat.last, ~beat.user & fits, flows), "advances")
 
         next_cell = (cell + 1)[: len(cell)]
         ahead = Mux(beat.last, next_cell << within_cell, at + 1) if within_cell else next_cell
@@ -146,25 +149,27 @@ class Inbox(wiring.Component):
         leaves_cell = beat.last | at[:within_cell].all()
         level_ahead = Mux(leaves_cell, (cell - before_oldest)[: len(cell)], level)
         with m.If(valid | ~in_frame):
-            m.d.sync += level.eq(Mux(advances, level_ahead, (first_cell - oldest)[: len(cell)]))
+            m.d.sync += level.eq(
+                Mux(valid & advances, level_ahead, (first_cell - oldest)[: len(cell)])
+            )
         m.d.sync += self.overflow.eq(wanted & ~fits)
 
-        last_byte = registered(m, Cat(_last_kept(beat.keep), at), "last_byte")
+        last_byte = registered(m, Cat(_last_kept(m, self.i.payload.keep), at), "last_byte")
         kept = registered(m, keeps, "kept", reset=True)
         return registered(m, first_cell, "newest", reset=True), Cat(last_byte, tagged), kept
 
-    def _recognise(self, m: Module) -> tuple[Value, Value]:
+    def _recognise(self, m: Module, valid: Value, beat: data.View) -> tuple[Value, Value]:
         """From the cycle after the headers: whether the frame is tagged, and whether it is UDP."""
-        beat, lanes = self.i.payload, self._lanes
+        lanes = self._lanes
         ipv6 = self._config.local.ip.version == 6
         envelopes = [Envelope(tagged, ipv6) for tagged in (False, True)]
         position = Signal(envelopes[1].udp_at // lanes + 1, init=1)
-        with m.If(self.i.valid):
+        with m.If(valid):
             m.d.sync += position.eq(Mux(beat.last, 1, position << 1))
 
         def has(at: int, byte: int, name: str) -> Value:
             flag = Signal(name=name)
-            with m.If(self.i.valid & position[at // lanes]):
+            with m.If(valid & position[at // lanes]):
                 m.d.sync += flag.eq(beat.data.word_select(at % lanes, 8) == byte)
             return flag
 
@@ -179,7 +184,11 @@ class Inbox(wiring.Component):
         return tagged, choose(tagged, is_udp) & ~position.any()
 
 
-def _last_kept(keep: Value) -> Value:
-    """The index of the last of a run of ones. Its bit n changes at every 2^n-th of them."""
-    bits = len(keep).bit_length() - 1
-    return Cat(keep[1 << bit :: 1 << bit].xor() for bit in range(bits))
+def _last_kept(m: Module, keep: Value) -> Value:
+    """The index of the last of a run of ones, a cycle later. Its bit n changes at every 2^n-th."""
+    bits = []
+    for bit in range(len(keep).bit_length() - 1):
+        marks = keep[1 << bit :: 1 << bit]
+        parts = [marks[at : at + _WIDEST_PARITY] for at in range(0, len(marks), _WIDEST_PARITY)]
+        bits.append(registered(m, Cat(part.xor() for part in parts), "parities").xor())
+    return Cat(bits)
