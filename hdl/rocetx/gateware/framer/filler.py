@@ -6,8 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ...config import Config
 from ..logic import named, registered
-from ..packets import OUTCOME, packet_layout, payload_layout
-from ..storage import feed
+from ..packets import sliced
 from .layouts import order_layout
 
 
@@ -28,9 +27,7 @@ class Filler(wiring.Component):
             {
                 "orders": In(stream.Signature(order_layout(config))),
                 "beats": In(stream.Signature(config.core.width)),
-                "packets": Out(stream.Signature(packet_layout(config))),
-                "payload": Out(feed(payload_layout(config))),
-                "outcomes": Out(feed(OUTCOME)),
+                **sliced(config),
                 "idle": Out(1),
             }
         )

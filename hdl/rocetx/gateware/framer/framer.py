@@ -5,14 +5,13 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ...config import Config
+from ..packets import sliced
 from .cutter import Cutter
 from .divider import Divider
 from .filler import Filler
 from .inbox import Inbox
 from .labeller import Labeller
 from .layouts import routed_beat_layout
-
-_OUTPUTS = ("packets", "payload", "outcomes")
 
 
 class Framer(wiring.Component):
@@ -26,6 +25,7 @@ class Framer(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
+        self._config = config
         self._cutter, self._inbox = Cutter(config), Inbox(config)
         self._divider, self._labeller = Divider(config), Labeller(config)
         self._filler = Filler(config)
@@ -41,7 +41,7 @@ class Framer(wiring.Component):
         super().__init__(
             {
                 "beats": In(stream.Signature(routed_beat_layout(config))),
-                **{name: self._filler.signature.members[name] for name in _OUTPUTS},
+                **sliced(config),
                 **{name: In(len(config.qp)) for name in flags},
                 "hold": In(1),
                 "idle": Out(1),
@@ -61,7 +61,7 @@ class Framer(wiring.Component):
         connect(m, divider.pieces, labeller.pieces)
         connect(m, labeller.orders, filler.orders)
         connect(m, inbox.beats, filler.beats)
-        for name in _OUTPUTS:
+        for name in sliced(self._config):
             connect(m, getattr(filler, name), flipped(getattr(self, name)))
         m.d.comb += [
             cutter.room.eq(inbox.room),
