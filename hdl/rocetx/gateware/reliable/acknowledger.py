@@ -66,15 +66,17 @@ class Acknowledger(wiring.Component):
         arrival = self.arrivals.payload
         is_answer = self.arrivals.valid & (arrival.kind == Arrival.ACKNOWLEDGE)
         m.d.comb += self.settings.qp.eq(arrival.qp)
-        first_psn = registered(m, self.settings.values.psn, "first_psn")
+        offset = registered(m, (-self.settings.values.psn)[:psn_bits], "offset")
         heeds_credits = registered(m, self.settings.values.credits, "heeds_credits", cycles=2)
+        # The reset keeps it out of the parser's shift register, whose output is slow.
+        psn = registered(m, arrival.psn, "psn", reset=True)
         # An ACK covers its own packet, and a NAK those before its own.
-        end = registered(m, (arrival.psn + (arrival.syndrome[5:] == _ACK))[:psn_bits], "end")
+        itself = registered(m, arrival.syndrome[5:] == _ACK, "itself")
         qp = registered(m, arrival.qp, "qp")
 
         m.d.comb += self.sent.qp.eq(qp)
         high = registered(m, self.sent.state.high, "high")
-        covered = registered(m, (end - first_psn)[:psn_bits], "covered")
+        covered = registered(m, (psn + offset + itself)[:psn_bits], "covered")
         syndrome = registered(m, arrival.syndrome, "syndrome", cycles=2)
         following = registered(m, qp, "qp")
 
