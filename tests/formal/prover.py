@@ -1,4 +1,4 @@
-"""Unbounded proofs with the model checker that comes with Yosys (ABC's PDR)."""
+"""Unbounded proofs with the model checker that comes with Yosys (ABC)."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from amaranth.back import rtlil
-from amaranth.hdl import Cat, ClockDomain, Module, Signal, Value
+from amaranth.hdl import Cat, ClockDomain, Fragment, Module, Mux, Signal, Value
 
 from rocetx_sim.toolchain import find_tool
 
@@ -15,7 +15,9 @@ _TO_GATES = (
     "memory_collect; memory_map; techmap; opt_clean; dffunmap; aigmap; opt_clean; "
     "setundef -zero -undriven; write_aiger -zinit design.aig"
 )
+_PDR = "pdr -nc"
 _EVERY_STATE = "reach -B 1000000 -F 100000"
+_SEARCH_SECONDS = 10
 
 
 class Proof:
@@ -30,6 +32,12 @@ class Proof:
         self.m.d.comb += self._domain.rst.eq(0)
         self._inputs, self._assumptions, self._checks, self._covers = [], [], {}, {}
 
+    def add(self, block):
+        """Elaborates it at once, so that its parts exist; returns the result."""
+        design = Fragment.get(block, None)
+        self.m.submodules += design
+        return design
+
     def free(self, shape=1):
         """Any value, anew in each cycle."""
         signal = Signal(shape, name=f"free{len(self._inputs)}")
@@ -38,16 +46,26 @@ class Proof:
 
     def constant(self, shape):
         """Any value, the same for ever."""
-        value = self.free(shape)
-        self.assume(~self.past(1) | (Value.cast(value) == self.past(value)))
+        value = Signal(shape)
+        self.m.d.comb += value.eq(Mux(self.past(1), self.past(value), self.free(shape)))
         return value
 
-    def past(self, value):
-        """Its value in the cycle before; 0 in the first."""
-        value = Value.cast(value)
-        before = Signal(len(value))
-        self.m.d.sync += before.eq(value)
-        return before
+    def set_free(self, *signals):
+        self.m.d.comb += [signal.eq(self.free(len(Value.cast(signal)))) for signal in signals]
+
+    def past(self, value, cycles=1):
+        """Its value so many cycles before; at first 0."""
+        for _ in range(cycles):
+            before = Signal(len(Value.cast(value)))
+            self.m.d.sync += before.eq(value)
+            value = before
+        return value
+
+    def latest(self, value, when):
+        """Its value in the last earlier cycle with `when`; at first 0."""
+        kept = Signal(len(Value.cast(value)))
+        self.m.d.sync += kept.eq(Mux(when, value, kept))
+        return kept
 
     def once(self, condition):
         """Whether it has held in some earlier cycle."""
@@ -73,26 +91,53 @@ class Proof:
         """Something that must be able to happen, or the assumptions are too strong."""
         self._covers[situation] = condition
 
-    def run(self, *, cover_cycles=120, few_states=False):
-        """With `few_states`, all states are visited instead, which suits counters better."""
+    def run(self, *, cover_cycles=120, few_states=False, induction=0):
+        """PDR looks for an invariant, but is slow on counters. With `few_states`, all states are
+        visited instead. With `induction`, the claims must be the invariant themselves: wherever
+        all have held for so many cycles, they hold in the next.
+        """
         assert self._checks and self._covers
-        assumed = Cat(self._assumptions).all()
-        assumed = assumed & ~self.once(~assumed)
-        alarms = Signal(len(self._checks) + len(self._covers))
-        raised = [*(~Value.cast(each).bool() for each in self._checks.values())]
-        raised += (Value.cast(each).bool() for each in self._covers.values())
-        self.m.d.comb += alarms.eq(Cat(assumed & each for each in raised))
+        alarms = self._alarms(induction)
         ports = [self._domain.clk, *self._inputs, alarms]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "design.il").write_text(rtlil.convert(self.m, "top", ports=ports))
             _tool(folder, "yosys", "-q", "-p", _TO_GATES)
+            if induction:
+                self._induce(folder, induction, step=len(alarms) - 1)
+            else:
+                said = self._refute(folder, f"scorr; dc2; {_EVERY_STATE if few_states else _PDR}")
+                assert "Property proved" in said or "is proved unreachable" in said, said
             for index, situation in enumerate(self._covers, start=len(self._checks)):
                 said = _abc(folder, index, 1, f"bmc3 -F {cover_cycles}")
                 assert "was asserted in frame" in said, f"never happens: {situation}\n{said}"
-            said = _abc(folder, 0, len(self._checks), _EVERY_STATE if few_states else "pdr")
+
+    def _alarms(self, cycles):
+        """Each claim that fails, each cover that happens, and the first failure in `cycles`."""
+        assumed, broken = Signal(), Signal(len(self._checks))
+        alarms = Signal(len(broken) + len(self._covers) + 1)
+        now = Cat(self._assumptions).all()
+        covered = (assumed & Value.cast(each).bool() for each in self._covers.values())
+        self.m.d.comb += [
+            assumed.eq(now & ~self.once(~now)),
+            broken.eq(Cat(assumed & ~Value.cast(each).bool() for each in self._checks.values())),
+            alarms.eq(Cat(broken, *covered, broken.any() & self.streak(broken == 0, cycles))),
+        ]
+        return alarms
+
+    def _induce(self, folder, cycles, *, step):
+        said = self._refute(folder, f"bmc3 -F {cycles}")
+        assert f"No output asserted in {cycles} frames" in said, said
+        from_any_state = f"dc2; frames -F {cycles + 1}; comb; &get; &cone -O {cycles}; &glucose"
+        said = _abc(folder, step, 1, from_any_state)
+        if "UNSATISFIABLE" not in said:
+            self._refute(folder, f"bmc3 -T {_SEARCH_SECONDS}")
+            raise AssertionError(f"not inductive: a claim is false, or one is missing\n{said}")
+
+    def _refute(self, folder, engine):
+        said = _abc(folder, 0, len(self._checks), engine)
         if found := re.search(r"Output +(\d+) .*was asserted in frame +(\d+)", said):
             raise AssertionError(f"false in cycle {found[2]}: {[*self._checks][int(found[1])]}")
-        assert "Property proved" in said or "is proved unreachable" in said, said
+        return said
 
 
 def _abc(folder, first, count, engine):

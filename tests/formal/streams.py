@@ -1,5 +1,7 @@
 """What a proof says about streams."""
 
+from types import SimpleNamespace
+
 from amaranth.hdl import Mux, Signal, Value
 
 
@@ -22,14 +24,38 @@ def source(proof, stream):
     proof.m.d.comb += [stream.valid.eq(valid | waited), stream.payload.eq(offered)]
 
 
+def late_transfers(proof, valid, room):
+    """How many there have been since the last cycle with `room`."""
+    late = Signal(2)
+    proof.m.d.sync += late.eq(Mux(room, 0, late + valid))
+    return late
+
+
+def may_feed(proof, valid, room):
+    """The rule of a feed: after the last cycle with `room`, two more transfers may follow."""
+    return room | (late_transfers(proof, valid, room) < 2)
+
+
 def feeder(proof, feed):
-    """Drives a feed in any way, up to two cycles after its last `room`."""
-    was_room = proof.past(feed.room)
-    may_send = feed.room | was_room | proof.past(was_room)
-    proof.m.d.comb += [
-        feed.valid.eq(proof.free() & may_send),
-        feed.payload.eq(proof.free(feed.payload.shape())),
-    ]
+    """Drives a feed in any way that keeps its rule."""
+    allowed = may_feed(proof, feed.valid, feed.room)
+    proof.m.d.comb += feed.valid.eq(proof.free() & allowed)
+    proof.set_free(feed.payload)
+
+
+def beats_before(proof, step, last, most):
+    """How many beats of this frame have gone by, up to `most`."""
+    count = Signal(range(most + 1))
+    with proof.m.If(step):
+        proof.m.d.sync += count.eq(Mux(last, 0, Mux(count == most, most, count + 1)))
+    return count
+
+
+def fate(proof, step, last):
+    """`bad` is a free guess at what will become of a frame, made before it has `begun`."""
+    bad, begun = Signal(), proof.latest(~last, when=step)
+    proof.m.d.comb += bad.eq(Mux(begun, proof.past(bad), proof.free()))
+    return SimpleNamespace(bad=bad, begun=begun)
 
 
 def sink(proof, stream, name="output"):

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import connect
 from rocetx.gateware.framer.cutter import Cutter
 from rocetx.gateware.framer.divider import Divider
 from rocetx.gateware.framer.filler import Filler
+from rocetx.gateware.framer.inbox import Inbox
 from rocetx.gateware.framer.labeller import Labeller
 from rocetx.gateware.framer.layouts import End
 from rocetx.gateware.framer.spool import Spool
@@ -16,7 +17,8 @@ from rocetx.verbs import mtu_code
 from tests.stream.cores import RELIABLE, UNRELIABLE, stream_core
 
 from .prover import Proof
-from .streams import Marks, moves, sink, source
+from .stand_ins import parts_of
+from .streams import Marks, may_feed, moves, sink, source
 
 PAGE = 4096
 
@@ -164,6 +166,63 @@ def test_the_cutter_passes_on_each_beat_that_has_bytes_and_a_queue_pair():
     proof.run()
 
 
+def test_the_inbox_stores_whole_messages_or_none_and_passes_on_each_chunk():
+    proof = Proof()
+    inbox = Inbox(stream_core(32, UNRELIABLE[:1], input_fifo_kib=32))
+    with parts_of(Spool, hollow=True) as spools:
+        proof.add(inbox)
+    beats, chunks = spools
+    proof.set_free(inbox.marked.valid, inbox.marked.payload, beats.room, chunks.room)
+    valid, marked = inbox.marked.valid, inbox.marked.payload
+    ends = marked.chunk.end != End.SPLIT
+    proof.assume(~ends | marked.closes_chunk)
+    spoiled = proof.latest(beats.rollback & ~ends, when=valid)
+    drops = valid & (spoiled | ~beats.room | ~chunks.room)
+    for name, spool, has in (("beat", beats, 1), ("chunk", chunks, marked.closes_chunk)):
+        proof.check(f"each {name} is stored", spool.i.valid == valid & has)
+        proof.check(f"a {name} without room takes its message back", spool.rollback == drops)
+        proof.check(f"a {name} is committed with its message", ~valid | (spool.commit == ends))
+    proof.check("each drop is told", inbox.overflow == proof.past(drops & ends))
+    proof.cover("a message follows a dropped one", valid & ~drops & proof.once(inbox.overflow))
+
+    # A chunk is copied first, and taken from the spool in the next cycle.
+    source(proof, chunks.o)
+    sink(proof, inbox.chunks)
+    marks = {"marked_in": chunks.o.payload.continued, "marked_out": inbox.chunks.payload.continued}
+    Marks(proof, "chunk", enters=moves(chunks.o), leaves=moves(inbox.chunks), **marks)
+    proof.run()
+
+
+def test_the_divider_closes_each_chunk_once():
+    proof = Proof()
+    proof.m.submodules.divider = divider = Divider(stream_core(32, RELIABLE, input_fifo_kib=32))
+    chunks, pieces = divider.chunks, divider.pieces
+    source(proof, chunks)
+    sink(proof, pieces)
+    proof.set_free(divider.hold, divider.requests_wait, divider.flushing)
+    proof.set_free(divider.settings.values.mtu)
+    closes = pieces.payload.closes_chunk
+    marks = {"marked_in": chunks.payload.continued, "marked_out": pieces.payload.chunk.continued}
+    Marks(proof, "chunk", enters=moves(chunks), leaves=moves(pieces) & closes, **marks)
+    proof.cover("a chunk is divided", moves(pieces) & pieces.payload.start.any())
+    proof.run()
+
+
+def test_the_labeller_makes_one_order_of_each_piece():
+    proof = Proof()
+    proof.m.submodules.labeller = labeller = Labeller(
+        stream_core(32, RELIABLE[:1] + UNRELIABLE[:1])
+    )
+    pieces, orders = labeller.pieces, labeller.orders
+    source(proof, pieces)
+    sink(proof, orders)
+    proof.set_free(labeller.requests_wait, labeller.segments_wait)
+    proof.set_free(labeller.settings_ports[0].values)
+    marks = {"marked_in": pieces.payload.discard, "marked_out": orders.payload.discard}
+    Marks(proof, "piece", enters=moves(pieces), leaves=moves(orders), **marks)
+    proof.run()
+
+
 def test_the_filler_gives_each_packet_its_beats_and_one_outcome():
     proof = Proof()
     m = proof.m
@@ -194,6 +253,14 @@ def test_the_filler_gives_each_packet_its_beats_and_one_outcome():
     ends = filler.outcomes.valid
     total, is_taken = given + filler.payload.valid, taken | moves(filler.packets)
     m.d.sync += [given.eq(Mux(ends, 0, total)), taken.eq(is_taken & ~ends)]
+    kept = proof.past(
+        filler.beats.ready & ~Mux(starts, discard, proof.latest(discard, when=starts))
+    )
+    beat = filler.beats.payload[0]
+    proof.set_free(beat)
+    proof.check("a beat goes on at once", filler.payload.valid == kept)
+    proof.check("unchanged", filler.payload.payload.data[0] == proof.past(beat))
+    proof.check("it needs room", ~kept | may_feed(proof, kept, filler.payload.room))
     proof.check("a packet gets them all", ~ends | (total == filler.packets.payload.length))
     proof.check("an outcome follows its packet", ~ends | is_taken)
     proof.check("a packet follows the last outcome", ~(filler.packets.valid & taken))

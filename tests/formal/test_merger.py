@@ -53,13 +53,10 @@ def test_merger(user_ports):
     }
     # Bits 1:0 of a beat name its source.
     sender = o.payload.data[:2]
-    begun, owner = Signal(), Signal(2)
-    with proof.m.If(o.valid):
-        proof.m.d.sync += [begun.eq(~(o.ready & o.payload.last)), owner.eq(sender)]
-    begins = o.valid & ~begun
+    begun, owner = proof.latest(~o.payload.last, when=moves(o)), proof.latest(sender, when=o.valid)
     proof.check("frames never interleave", ~(o.valid & begun) | (sender == owner))
-    proof.check("nothing begins while stopped", ~(begins & proof.past(merger.stopped)))
     unhindered = ~proof.once(merger.stopped | paused.any())
+    begins = o.valid & ~begun & ~proof.past(o.valid & ~o.ready)
 
     for number, (name, (i, is_paused)) in enumerate(sources.items()):
         source(proof, i)
@@ -67,16 +64,25 @@ def test_merger(user_ports):
         its = sender == number
         marks = {"marked_in": i.payload.data[2], "marked_out": o.payload.data[2]}
         Marks(proof, f"{name} beat", enters=moves(i), leaves=moves(o) & its, **marks)
-        same = moves(o) & (o.payload.as_value() == i.payload.as_value())
-        proof.check(f"a {name} beat leaves unchanged, at once", ~moves(i) | same)
-        proof.check(f"no {name} frame begins paused", ~(begins & its & proof.past(is_paused)))
+        same = o.valid & (o.payload.as_value() == proof.past(i.payload))
+        proof.check(f"a {name} beat is offered unchanged, at once", ~proof.past(moves(i)) | same)
+
+        # A frame is let in when it gets its turn, even if the output register is still full.
+        waited = proof.past(i.valid & ~i.ready)
+        first = moves(i) & ~proof.latest(~i.payload.last, when=moves(i))
+        barred = proof.past(merger.stopped | is_paused)
+        barred_throughout = Signal()
+        always_barred = barred & (barred_throughout | ~waited)
+        proof.m.d.sync += barred_throughout.eq(always_barred)
+        proof.check(f"no {name} frame is let in while barred", ~(first & always_barred))
 
         overtaken = Signal(3)
-        proof.m.d.sync += overtaken.eq(Mux(i.valid & ~(o.valid & its), overtaken + begins, 0))
-        proof.check(f"a {name} frame waits for few others", ~unhindered | (overtaken <= 4))
+        proof.m.d.sync += overtaken.eq(Mux(i.valid & ~i.ready, overtaken + begins, 0))
+        proof.check(f"a {name} frame waits for few others", ~unhindered | (overtaken <= 5))
 
-    waiting = Cat(i.valid & ~moves(i) for i, _ in sources.values()).any()
-    follows = proof.past(moves(o) & o.payload.last & waiting)
+    ending = Cat(moves(i) & i.payload.last for i, _ in sources.values()).any()
+    waiting = Cat(i.valid & ~i.ready for i, _ in sources.values()).any()
+    follows = proof.past(proof.past(ending & waiting) & o.ready)
     proof.check("a waiting frame follows with no idle cycle", ~(unhindered & follows) | o.valid)
     proof.cover("a waiting frame follows", unhindered & follows)
     proof.run()

@@ -1,7 +1,7 @@
 """The proofs can fail."""
 
 import pytest
-from amaranth.hdl import Signal
+from amaranth.hdl import Mux, Signal
 from amaranth.lib import stream
 
 from .prover import Proof
@@ -45,3 +45,21 @@ def test_a_sound_register_passes():
 def test_a_rare_fault_is_found(fault, words):
     with pytest.raises(AssertionError, match=words):
         prove_register(fault)
+
+
+def prove_counter(*, wraps_at, stays_below):
+    proof, count = Proof(), Signal(5)
+    proof.m.d.sync += count.eq(Mux(proof.free(), Mux(count == wraps_at, 0, count + 1), count))
+    proof.check("it stays low", count < stays_below)
+    proof.cover("it counts", count == 2)
+    proof.run(induction=2)
+
+
+def test_induction_proves_an_invariant():
+    prove_counter(wraps_at=19, stays_below=20)
+
+
+@pytest.mark.parametrize(("stays_below", "cycle"), [(1, 1), (19, 19)])
+def test_induction_finds_an_early_or_a_late_fault(stays_below, cycle):
+    with pytest.raises(AssertionError, match=f"false in cycle {cycle}: it stays low"):
+        prove_counter(wraps_at=19, stays_below=stays_below)

@@ -18,11 +18,6 @@ ACK, RNR_NAK, NAK = 0b000, 0b001, 0b011
 WATCHED_CELL = 0
 
 
-def set_free(proof, *signals):
-    for signal in signals:
-        proof.m.d.comb += signal.eq(proof.free(signal.shape()))
-
-
 def test_the_count_of_acknowledged_packets_moves_only_as_an_answer_says(monkeypatch):
     """With four cells, and PSNs of six bits."""
     bits, first_psn = 6, 61
@@ -32,7 +27,7 @@ def test_the_count_of_acknowledged_packets_moves_only_as_an_answer_says(monkeypa
     m = proof.m
     m.submodules.acknowledger = acknowledger = Acknowledger(core({}, tick=8), views=1)
     arrivals, acked = acknowledger.arrivals, acknowledger.views[0].state.packets
-    set_free(proof, arrivals.valid, arrivals.payload, acknowledger.ignoring)
+    proof.set_free(arrivals.valid, arrivals.payload, acknowledger.ignoring)
     sent = Signal(bits)
     outstanding = (sent - acked)[:bits]
     m.d.sync += sent.eq(sent + (proof.free() & (outstanding < 3)))
@@ -67,7 +62,7 @@ def test_a_cell_is_freed_only_once_that_count_has_passed_its_packet(monkeypatch)
     connect(m, committer.discards, retirer.discards)
     connect(m, committer.retired, retirer.views[0])
     connect(m, retirer.committed, committer.views[0])
-    set_free(proof, retirer.wake, retirer.completions.room)
+    proof.set_free(retirer.wake, retirer.completions.room)
     records, commits, discards = committer.records, committer.commits, committer.discards
     offer = Cat(records.valid, records.payload)
     offered = proof.free(len(offer))

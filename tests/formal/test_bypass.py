@@ -1,0 +1,33 @@
+"""The user gets every beat of the received frames that the core leaves, and no other."""
+
+import pytest
+
+from rocetx.gateware.receive.bypass import Bypass
+from tests.gateware.reliable.cores import core
+
+from .prover import Proof
+from .streams import Marks, beats_before, fate
+
+#: The last byte of the UDP destination port, behind a VLAN tag.
+DECIDING_BYTE = 41
+
+
+@pytest.mark.parametrize("width", [128, 512])
+def test_bypass(width):
+    proof, deciding_beat = Proof(), 8 * DECIDING_BYTE // width
+    proof.m.submodules.bypass = bypass = Bypass(core({}, tick=8, width=width))
+    i, o, beat, consumed = bypass.i, bypass.o, bypass.i.payload, bypass.consumed
+    proof.set_free(i.valid, beat.last, beat.data[1])
+    frame = fate(proof, i.valid, beat.last)
+    known = beat.last | (beats_before(proof, i.valid, beat.last, deciding_beat) == deciding_beat)
+    known |= proof.latest(consumed & ~beat.last, when=i.valid)
+    proof.m.d.comb += [
+        consumed.eq(frame.bad & (known | proof.free())),
+        beat.data[0].eq(frame.bad),
+    ]
+    proof.check("no beat of a consumed frame leaves", ~(o.valid & o.payload.data[0]))
+    marked = {"marked_in": beat.data[1], "marked_out": o.payload.data[1]}
+    marks = Marks(proof, "beat", enters=i.valid & ~frame.bad, leaves=o.valid, **marked)
+    proof.check("no beat stays behind", ~proof.streak(marks.inside & ~frame.begun & ~o.valid, 2))
+    proof.cover("a frame follows a consumed one", o.valid & proof.once(i.valid & consumed))
+    proof.run()
