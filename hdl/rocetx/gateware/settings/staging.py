@@ -242,7 +242,7 @@ class Staging(wiring.Component):
             for byte, strobe in enumerate(strobes)
         )
         if config.has_cm:
-            kept = registered(m, self._not_negotiated(slot), "kept")
+            kept = self._not_negotiated(m, slot)
             replaced = Mux(loading, word & kept | self.loads.payload.word & ~kept, replaced)
         mask = registered(m, lookup(slot, [each.mask for each in self._slots]), "mask")
         m.d.comb += [
@@ -267,15 +267,16 @@ class Staging(wiring.Component):
         chosen = registered(m, select(choices), "pinned")
         return named(m, Mux(chosen[0], chosen[1:], word), "word")
 
-    def _not_negotiated(self, slot: Value) -> Value:
-        """The bits of a slot that a load leaves alone."""
+    def _not_negotiated(self, m: Module, slot: Value) -> Value:
+        """The bits of a slot that a load leaves alone, two cycles later."""
         config, qp = self._config, self.loads.payload.qp
         kept = Const(0, 32)
         for index, each in enumerate(self._slots):
             for field in each.register.fields if each.per_qp else ():
                 stays = qp_constant(config, qp, _keeps(field.name))
-                kept |= Mux(stays & (slot == index), field.mask >> 32 * each.word & each.mask, 0)
-        return kept
+                applies = registered(m, stays & (slot == index), "stays")
+                kept |= Mux(applies, field.mask >> 32 * each.word & each.mask, 0)
+        return registered(m, kept, "kept")
 
     def _ram(self, slot_bits: int) -> memory.Memory:
         config = self._config
