@@ -105,8 +105,7 @@ class Proof:
             if induction:
                 self._induce(folder, induction, step=len(alarms) - 1)
             else:
-                said = self._refute(folder, f"scorr; dc2; {_EVERY_STATE if few_states else _PDR}")
-                assert "Property proved" in said or "is proved unreachable" in said, said
+                self._search(folder, _EVERY_STATE if few_states else _PDR)
             for index, situation in enumerate(self._covers, start=len(self._checks)):
                 said = _abc(folder, index, 1, f"bmc3 -F {cover_cycles}")
                 assert "was asserted in frame" in said, f"never happens: {situation}\n{said}"
@@ -123,6 +122,13 @@ class Proof:
             alarms.eq(Cat(broken, *covered, broken.any() & self.streak(broken == 0, cycles))),
         ]
         return alarms
+
+    def _search(self, folder, engine):
+        said = self._refute(folder, f"scorr; dc2; {engine}")
+        # PDR gives no verdict where `scorr` has left it nothing to prove.
+        if "UNDECIDED" in said:
+            said = self._refute(folder, engine)
+        assert "Property proved" in said or "is proved unreachable" in said, said
 
     def _induce(self, folder, cycles, *, step):
         said = self._refute(folder, f"bmc3 -F {cycles}")

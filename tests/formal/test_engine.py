@@ -2,6 +2,7 @@
 
 from amaranth.hdl import Cat, Mux, Signal
 from amaranth.lib import stream
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import connect
 
 from rocetx.gateware.reliable import layouts
@@ -10,6 +11,7 @@ from rocetx.gateware.reliable.committer import Committer
 from rocetx.gateware.reliable.extras import Extras
 from rocetx.gateware.reliable.retirer import Retirer
 from rocetx.gateware.reliable.scheduler import Scheduler
+from rocetx.gateware.reliable.store import Store
 from rocetx.gateware.storage import Queue
 from tests.gateware.reliable.cores import core
 
@@ -18,6 +20,18 @@ from .stand_ins import parts_of
 from .streams import Marks, may_feed, moves, sink, source
 
 CELLS = 2
+
+
+def test_the_store_makes_one_record_of_each_outcome():
+    proof = Proof()
+    with parts_of(Memory, hollow=True):
+        proof.add(store := Store(core({}, tick=8, width=32)))
+    outcomes, records = store.outcomes, store.records
+    proof.set_free(outcomes.valid, outcomes.payload, records.room)
+    proof.check("at once", (records.valid == outcomes.valid) & (outcomes.room == records.room))
+    proof.check("unchanged", records.payload.outcome == outcomes.payload)
+    proof.cover("a record follows another", records.valid & proof.once(records.valid))
+    proof.run()
 
 
 def test_each_request_completes_once_and_in_order_whether_acknowledged_or_flushed(monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 
 from rocetx.gateware.receive.bypass import Bypass
+from rocetx.gateware.receive.sorter import Sorter
 from tests.gateware.reliable.cores import core
 
 from .prover import Proof
@@ -10,6 +11,17 @@ from .streams import Marks, beats_before, fate
 
 #: The last byte of the UDP destination port, behind a VLAN tag.
 DECIDING_BYTE = 41
+
+
+def test_the_sorter_passes_on_every_beat():
+    proof = Proof()
+    proof.m.submodules.sorter = sorter = Sorter(core({}, tick=8, width=32))
+    i, o = sorter.i, sorter.o
+    proof.set_free(i.valid, i.payload)
+    proof.check("each beat leaves a cycle later", o.valid == proof.past(i.valid))
+    proof.check("unchanged", ~o.valid | (o.payload.as_value() == proof.past(i.payload)))
+    proof.cover("a frame ends", o.valid & o.payload.last)
+    proof.run()
 
 
 @pytest.mark.parametrize("width", [128, 512])
