@@ -119,22 +119,23 @@ class Slicer(wiring.Component):
             for lane in range(self._lanes)
         )
         # A segment that is not final ends with a full beat.
-        keep_wrong = _keep_differs(m, beat.keep, Mux(ends, last_lane, self._lanes - 1))
-        took = registered(m, step & takes_beat, "took", reset=True)
-        last_wrong = registered(m, beat.last != ends_message, "last_wrong")
-        finished = registered(m, step & ends_message, "finished", reset=True)
+        faults = Cat(
+            _keep_faults(m, beat.keep, Mux(ends, last_lane, self._lanes - 1)),
+            beat.last != ends_message,
+        )
+        faults = registered(m, Mux(step & takes_beat, faults, 0), "faults", reset=True)
         was_spoiled = Signal()
-        spoiled = named(m, was_spoiled | took & (keep_wrong | last_wrong), "spoiled")
-        m.d.sync += was_spoiled.eq(spoiled & ~finished)
+        spoiled = named(m, was_spoiled | faults.any(), "spoiled")
+        concludes = self.outcomes.valid & self.outcomes.payload.ends_message
+        m.d.sync += was_spoiled.eq(spoiled & ~concludes)
         m.d.sync += self.payload.valid.eq(step & ~empty & ~silent)
         m.d.comb += [
             self.payload.payload.data.eq(registered(m, kept, "kept")),
             self.payload.payload.abort.eq(spoiled),
         ]
 
-        ended = registered(m, step & ends, "ended", reset=True)
-        waiting = self._conclude(m, ended, spoiled, load)
-        m.d.comb += self.idle.eq(~active & ~ended & ~waiting)
+        due = self._conclude(m, step & ends, spoiled, load)
+        m.d.comb += self.idle.eq(~active & ~due)
         return m
 
     def _announce(self, m: Module, load: Value) -> None:
@@ -156,8 +157,8 @@ class Slicer(wiring.Component):
                 packet.imm.eq(request.imm),
             ]
 
-    def _conclude(self, m: Module, ended: Value, spoiled: Value, load: Value) -> Value:
-        """Gives the outcome; returns whether one waits for its packet to be taken."""
+    def _conclude(self, m: Module, ending: Value, spoiled: Value, load: Value) -> Value:
+        """Gives the outcome; returns whether one is due."""
         segment = self.segments.payload
         concluded = Signal(OUTCOME, reset_less=True)
         with m.If(load):
@@ -167,25 +168,23 @@ class Slicer(wiring.Component):
                 concluded.status.eq(segment.refusal),
                 concluded.ends_message.eq(segment.final),
             ]
-        waiting = Signal()
-        waiting_spoiled = Signal(reset_less=True)
-        bad = named(m, Mux(waiting, waiting_spoiled, spoiled), "bad")
+        due = Signal()
         blocked = self.packets.valid & ~self.packets.ready
-        m.d.sync += [waiting.eq((ended | waiting) & blocked), waiting_spoiled.eq(bad)]
+        m.d.sync += due.eq(ending | due & blocked)
         outcome = self.outcomes.payload
         m.d.comb += [
-            self.outcomes.valid.eq((ended | waiting) & ~blocked),
+            self.outcomes.valid.eq(due & ~blocked),
             outcome.eq(concluded),
-            outcome.good.eq(~bad & ~concluded.status.any()),
+            outcome.good.eq(~spoiled & ~concluded.status.any()),
         ]
-        with m.If(bad):
+        with m.If(spoiled):
             m.d.comb += outcome.status.eq(Status.LOC_LEN_ERR)
-        return waiting
+        return due
 
 
-def _keep_differs(m: Module, keep: Value, last_lane: Value) -> Value:
-    """A cycle later: whether `keep` was anything but ones up to `last_lane` and zeros above."""
+def _keep_faults(m: Module, keep: Value, last_lane: Value) -> Value:
+    """A few bits, all 0 if `keep` is ones up to `last_lane` and zeros above."""
     rises = Cat(~keep[0], keep[1:] & ~keep[:-1])
     holes = Cat(rises[at : at + 16].any() for at in range(0, len(rises), 16))
     differs = named(m, run_length(keep[1:]) ^ last_lane, "differs")
-    return registered(m, Cat(holes, differs[0], differs[1:].any()), "keep_faults").any()
+    return Cat(holes, differs[0], differs[1:].any())

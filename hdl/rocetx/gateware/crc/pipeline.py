@@ -66,12 +66,13 @@ class CrcPipeline(wiring.Component):
             columns = powers(size)
 
         valid = registered(m, self.valid, "valid", cycles=len(stages), reset=True)
-        last = registered(m, self.last, "last", cycles=len(stages))
         carried = Signal(32)
         step = rows_of([*columns, *algebra.shift_matrix(self._width)])
         total = named(m, _sums(m, step, Cat(beat, carried)), "total")
         with m.If(valid):
-            m.d.sync += carried.eq(Mux(last, 0, total))
+            m.d.sync += carried.eq(total)
+        with m.If(registered(m, self.valid & self.last, "ended", cycles=len(stages), reset=True)):
+            m.d.sync += carried.eq(0)
 
         state = registered(m, total, "with_zeros")
         for bit, ends_late in enumerate(self.last_word):
