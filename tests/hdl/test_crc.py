@@ -12,6 +12,7 @@ from rocetx.config.core import WIDTHS
 from rocetx.gateware.crc import algebra
 from rocetx.gateware.crc.narrowing import narrow, powers
 from rocetx.gateware.crc.pipeline import CrcPipeline
+from rocetx.gateware.crc.sharing import share
 
 
 def register_after(data, state=0):
@@ -36,6 +37,16 @@ def test_narrowing_keeps_any_matrix(columns, bits):
     sums = list(zip(powers(bits), narrow(tuple(columns), bits), strict=True))
     for index, column in enumerate(columns):
         assert _xor(power for power, inputs in sums if index in inputs) == column
+
+
+@given(st.lists(st.integers(0, 0xFFFFFFFF), min_size=4, max_size=40))
+def test_sharing_terms_keeps_any_matrix(columns):
+    terms, outputs = share(tuple(columns))
+    values = [1 << index for index in range(len(columns))]
+    values += [_xor(values[index] for index in term) for term in terms]
+    rows = [_xor(values[index] for index in output) for output in outputs]
+    for index, column in enumerate(columns):
+        assert sum((value >> index & 1) << row for row, value in enumerate(rows)) == column
 
 
 def _xor(values):

@@ -11,7 +11,7 @@ from .fabric import FlowControl
 from .icrc.appender import IcrcAppender
 from .inserter import HeaderInserter, envelopes
 from .intake import Intake
-from .logic import choose
+from .logic import choose, registered
 from .packets import frames, received
 from .part import Part
 from .receive import Merger, Parser
@@ -81,7 +81,7 @@ class Core(wiring.Component):
             *(part.restart.eq(control.restart) for part in (sender, flow)),
         ]
 
-        amounts, status = self._amounts(), self._status()
+        amounts, status = self._amounts(m), self._status()
         if config.has_rc:
             self._join_engine(m, sender, inserter)
             amounts |= sender.amounts
@@ -153,16 +153,18 @@ class Core(wiring.Component):
         ]
         m.d.sync += self.qp_ready.eq(~paused & engine.has_room & ~engine.flushing)
 
-    def _amounts(self) -> dict[str, Value]:
+    def _amounts(self, m: Module) -> dict[str, Value]:
         intake, frame = self._intake, self._merger.packets
         frame_ends = frame.valid & frame.ready & frame.payload.last
+        frame_ends = registered(m, frame_ends, "frame_ended", reset=True)
+        aborted = registered(m, frame.payload.user, "frame_aborted")
         completes = intake.completions.valid & intake.completions.ready
         status = intake.completions.payload.status
         good = intake.outcomes.valid & intake.outcomes.payload.good
         amounts = {
-            "TX_FRAMES": frame_ends & ~frame.payload.user,
+            "TX_FRAMES": frame_ends & ~aborted,
             "TX_PAYLOAD_BYTES": Mux(good, intake.packets.payload.length, 0),
-            "TX_ABORTED": frame_ends & frame.payload.user,
+            "TX_ABORTED": frame_ends & aborted,
             "MESSAGES": completes & (status == Status.SUCCESS),
             "LENGTH_ERRORS": completes & (status == Status.LOC_LEN_ERR),
             "REQUEST_ERRORS": completes & (status == Status.LOC_QP_OP_ERR),

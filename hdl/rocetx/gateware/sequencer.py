@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from .logic import choose, named, registered
+from .logic import choose, registered
 from .packets import OUTCOME, departures, extensions, packet_layout
 from .settings import settings_port
 from .storage import Queue, Table, feed
@@ -55,10 +55,11 @@ class Sequencer(wiring.Component):
         m.d.comb += self.settings.qp.eq(qp)
         # The verdict on a packet comes late in its cycle, so it takes effect in the next.
         used = registered(m, self.outcomes.valid & outcome.good, "used", reset=True)
-        used_by, successor = registered(m, qp, "used_by"), Signal(24, reset_less=True)
+        used_by = registered(m, qp, "used_by")
         stored = Mux(choose(qp, started), next_psn.read(qp), self.settings.values.psn)
-        psn = named(m, Mux(used & (used_by == qp), successor, stored), "psn")
-        m.d.sync += successor.eq(psn + 1)
+        # Outcomes are two cycles apart, so `stored` is up to date at each.
+        successor = registered(m, (stored + 1)[:24], "successor")
+        psn = Mux(used & (used_by == qp), successor, stored)
         next_psn.write(used_by, successor, when=used)
         m.d.sync += started.eq((started | used << used_by) & ~self.restart)
 

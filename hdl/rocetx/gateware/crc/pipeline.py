@@ -8,7 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from ..logic import named, registered
 from . import algebra
-from .narrowing import Sum, narrow, powers, rows_of
+from .narrowing import Sum, narrow, powers
+from .sharing import share
 
 #: Frames end this many bytes before a word does, as the IP header starts two bytes into one.
 _BYTES_AFTER_END = 2
@@ -67,8 +68,8 @@ class CrcPipeline(wiring.Component):
 
         valid = registered(m, self.valid, "valid", cycles=len(stages), reset=True)
         carried = Signal(32)
-        step = rows_of([*columns, *algebra.shift_matrix(self._width)])
-        total = named(m, _sums(m, step, Cat(beat, carried)), "total")
+        step = [*columns, *algebra.shift_matrix(self._width)]
+        total = named(m, _times(m, step, Cat(beat, carried)), "total")
         with m.If(valid):
             m.d.sync += carried.eq(total)
         with m.If(registered(m, self.valid & self.last, "ended", cycles=len(stages), reset=True)):
@@ -78,10 +79,15 @@ class CrcPipeline(wiring.Component):
         for bit, ends_late in enumerate(self.last_word):
             state = registered(m, state, "zeros_undone") if bit else state
             keep = registered(m, ends_late, "ends_late", cycles=len(stages) + 1 + bit)
-            undone = _sums(m, rows_of(algebra.shift_matrix(-32 << bit)), state)
+            undone = _times(m, algebra.shift_matrix(-32 << bit), state)
             state = Mux(keep, state, undone)
         m.d.comb += self.state.eq(state)
         return m
+
+
+def _times(m: Module, matrix: Sequence[int], value: Value) -> Value:
+    terms, outputs = share(tuple(matrix))
+    return _sums(m, outputs, Cat(value, _sums(m, terms, value)))
 
 
 def _sums(m: Module, sums: Sequence[Sum], value: Value) -> Value:

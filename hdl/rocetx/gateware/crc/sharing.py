@@ -1,0 +1,38 @@
+"""Small terms that several outputs of a dense XOR matrix have in common."""
+
+import functools
+
+from .narrowing import Sum, rows_of
+
+#: One LUT on any FPGA.
+_TERM_INPUTS = 4
+_FEWEST_USERS = 2
+
+
+@functools.cache
+def share(columns: tuple[int, ...]) -> tuple[tuple[Sum, ...], tuple[Sum, ...]]:
+    """The terms, and the 32 outputs. These number the terms after the inputs.
+
+    The matrix is covered greedily with all-ones rectangles.
+    """
+    left = list(columns)
+    terms, users = [], []
+    while True:
+        grown = (_grow(seed, left) for seed in range(len(left)))
+        term, rows = max(grown, key=lambda found: found[1].bit_count())
+        if rows.bit_count() < _FEWEST_USERS:
+            return tuple(terms), rows_of([*left, *users])
+        for index in term:
+            left[index] &= ~rows
+        terms.append(term)
+        users.append(rows)
+
+
+def _grow(seed: int, columns: list[int]) -> tuple[Sum, int]:
+    """Adds the inputs that keep the most outputs in common."""
+    members, rows = [seed], columns[seed]
+    while len(members) < _TERM_INPUTS:
+        shared = [-1 if n in members else (c & rows).bit_count() for n, c in enumerate(columns)]
+        members.append(shared.index(max(shared)))
+        rows &= columns[members[-1]]
+    return tuple(sorted(members)), rows
