@@ -148,7 +148,7 @@ def keep_open(bench, beats):
 async def restarts_at_any_moment_account_for_every_message(dut):
     bench = await StreamBench(dut).start()
     registers, rng = Registers(dut, bench.rng), bench.rng
-    random_traffic(bench, 100, qps=[0, 0, 1])
+    random_traffic(bench, max(100, 2 * bench.beat_bytes), qps=[0, 0, 1])
     old_hosts = []
     while len(bench.source.script) > 500:
         await bench.cycles(rng.randint(50, 600))

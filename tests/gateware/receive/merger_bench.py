@@ -71,11 +71,11 @@ async def random_stalls(dut):
 
 
 @cocotb.test()
-async def packets_have_no_latency_and_no_gaps(dut):
+async def packets_take_one_cycle_and_have_no_gaps(dut):
     bench = await MergerBench(dut).start()
     bench.offer_each(10, (PACKETS,))
     frames = await bench.check()
-    assert (frames[0].start, gaps(frames)) == (bench.sources[PACKETS].offered, 0)
+    assert (frames[0].start, gaps(frames)) == (bench.sources[PACKETS].offered + 1, 0)
 
 
 @cocotb.test()
@@ -143,9 +143,9 @@ async def nothing_begins_while_it_is_held(dut):
         bench.offer_each(12)
         held = []
         while len(bench.out.packets) < 3 * 14:
-            signal.value, start = level, bench.cycle + 2
+            signal.value, start = level, bench.cycle + 3
             await bench.cycles(bench.rng.choice([1, 2, 20]))
-            held += range(start, bench.cycle + 2)
+            held += range(start, bench.cycle + 3)
             signal.value = 0
             await bench.cycles(bench.rng.choice([1, 2, 9]))
             assert len(held) < 5000
