@@ -125,10 +125,10 @@ class Proof:
 
     def _search(self, folder, engine):
         said = self._refute(folder, f"scorr; dc2; {engine}")
-        # PDR gives no verdict where `scorr` has left it nothing to prove.
+        # PDR gives no verdict where the claims need no search, since they hold in any state.
         if "UNDECIDED" in said:
-            said = self._refute(folder, engine)
-        assert "Property proved" in said or "is proved unreachable" in said, said
+            said = self._refute(folder, "scorr; orpos; cone -O 0; sat")
+        assert re.search("Property proved|is proved unreachable|UNSATISFIABLE", said), said
 
     def _induce(self, folder, cycles, *, step):
         said = self._refute(folder, f"bmc3 -F {cycles}")

@@ -61,7 +61,7 @@ def check_appender(proof, block, *, enters, beat, abort, short, foreign):
     return appender
 
 
-@pytest.mark.parametrize("width", [32, 64])
+@pytest.mark.parametrize("width", [32, 128])
 def test_appender(width):
     proof = Proof()
     appender = IcrcAppender(width=width, envelopes=ENVELOPES[:1], any_length=False)
