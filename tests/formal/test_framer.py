@@ -1,7 +1,7 @@
 """Stream input, for every pattern of beats, stalls and lost connections."""
 
 import pytest
-from amaranth.hdl import Cat, Mux, Signal
+from amaranth.hdl import Cat, Fragment, Mux, Signal
 from amaranth.lib import stream
 from amaranth.lib.wiring import connect
 
@@ -172,6 +172,8 @@ def test_the_inbox_stores_whole_messages_or_none_and_passes_on_each_chunk():
     with parts_of(Spool, hollow=True) as spools:
         proof.add(inbox)
     beats, chunks = spools
+    for spool in spools:
+        Fragment.get(spool._ram, None)  # or Amaranth warns that it is unused
     proof.set_free(inbox.marked.valid, inbox.marked.payload, beats.room, chunks.room)
     valid, marked = inbox.marked.valid, inbox.marked.payload
     ends = marked.chunk.end != End.SPLIT

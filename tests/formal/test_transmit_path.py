@@ -86,7 +86,8 @@ def test_each_request_has_one_last_outcome_whatever_its_payload():
     source(proof, requests)
     source(proof, intake.s_axis)
     proof.set_free(intake.hold, intake.requests_wait, intake.segments_wait)
-    proof.set_free(intake.payload.room, outcomes.room, packets.ready)
+    proof.set_free(intake.payload.room, outcomes.room)
+    sink(proof, packets, "packet")
     proof.m.d.comb += intake.settings_ports[0].values.mtu.eq(1)
 
     ends = outcomes.valid & outcomes.payload.ends_message
