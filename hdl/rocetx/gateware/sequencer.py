@@ -57,9 +57,9 @@ class Sequencer(wiring.Component):
         used = registered(m, self.outcomes.valid & outcome.good, "used", reset=True)
         used_by = registered(m, qp, "used_by")
         stored = Mux(choose(qp, started), next_psn.read(qp), self.settings.values.psn)
-        # Outcomes are two cycles apart, so `stored` is up to date at each.
-        successor = registered(m, (stored + 1)[:24], "successor")
-        psn = Mux(used & (used_by == qp), successor, stored)
+        behind = used & (used_by == qp)
+        successor = registered(m, (stored + Mux(behind, 2, 1))[:24], "successor")
+        psn = Mux(behind, successor, stored)
         next_psn.write(used_by, successor, when=used)
         m.d.sync += started.eq((started | used << used_by) & ~self.restart)
 
