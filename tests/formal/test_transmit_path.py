@@ -30,11 +30,12 @@ def test_segmenter():
     requests, segments = segmenter.requests, segmenter.segments
     source(proof, requests)
     sink(proof, segments)
+    proof.assume(~segments.ready | proof.past(segments.valid & ~segments.ready))
     for name in ("hold", "requests_wait", "segments_wait"):
         proof.m.d.comb += getattr(segmenter, name).eq(proof.free())
     proof.m.d.comb += segmenter.settings.values.mtu.eq(proof.free(3))
     ends = {"enters": moves(requests), "leaves": moves(segments) & segments.payload.final}
-    marked = {"marked_in": requests.payload.id[0], "marked_out": segments.payload.request.id[0]}
+    marked = {"marked_in": requests.payload.id[0], "marked_out": segmenter.request.id[0]}
     Marks(proof, "request", **ends, **marked)
     proof.cover("a message is cut", moves(segments) & ~segments.payload.final)
     proof.run()
@@ -45,6 +46,7 @@ def sliced(proof, core):
     m.submodules.segmenter = segmenter = Segmenter(core)
     m.submodules.slicer = slicer = Slicer(core)
     connect(m, segmenter.segments, slicer.segments)
+    m.d.comb += slicer.request.eq(segmenter.request)
     source(proof, segmenter.requests)
     source(proof, slicer.beats)
     m.d.comb += [

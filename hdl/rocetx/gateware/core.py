@@ -1,6 +1,6 @@
 """The whole transmitter."""
 
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -11,7 +11,7 @@ from .fabric import FlowControl
 from .icrc.appender import IcrcAppender
 from .inserter import HeaderInserter, envelopes
 from .intake import Intake
-from .logic import choose, registered
+from .logic import choose
 from .packets import frames, received
 from .part import Part
 from .receive import Merger, Parser
@@ -35,6 +35,8 @@ class Core(wiring.Component):
         self._side = SidePath(config)
         self._merger = Merger(config)
         self._control = Control(config, self._side)
+        # The queue pairs' frames, a cycle late: valid, ready, last and aborted.
+        self._leaving = Signal(4, name="leaving")
         self._parts: dict[str, Part] = {
             "intake": self._intake,
             "flow": self._flow,
@@ -73,6 +75,8 @@ class Core(wiring.Component):
         connect(m, inserter.frames, icrc.i)
         connect(m, icrc.o, self._merger.packets)
         self._join_network(m)
+        frame = icrc.o.payload
+        m.d.sync += self._leaving.eq(Cat(icrc.o.valid, icrc.o.ready, frame.last, frame.user))
         m.d.comb += [
             sender.may_send.eq(flow.may_send),
             flow.priorities.eq(control.priorities),
@@ -81,7 +85,7 @@ class Core(wiring.Component):
             *(part.restart.eq(control.restart) for part in (sender, flow)),
         ]
 
-        amounts, status = self._amounts(m), self._status()
+        amounts, status = self._amounts(), self._status()
         if config.has_rc:
             self._join_engine(m, sender, inserter)
             amounts |= sender.amounts
@@ -90,7 +94,7 @@ class Core(wiring.Component):
             connect(m, intake.payload, inserter.payload)
             m.d.comb += [
                 self.qp_ready.eq(flow.may_send),
-                flow.leaving.eq(Cat(icrc.o.valid, icrc.o.ready, icrc.o.payload.last)),
+                flow.leaving.eq(self._leaving[:3]),
                 intake.payload.room.eq(inserter.payload.room & ~flow.hold_payload),
                 control.drained.eq(intake.idle & inserter.idle),
             ]
@@ -133,14 +137,15 @@ class Core(wiring.Component):
         connect(m, engine.payload_out, inserter.payload)
         connect(m, self._parser.arrivals, engine.arrivals)
         connect(m, side.probes, engine.probes)
-        built, wire = inserter.frames, self._merger.packets
+        built = inserter.frames
+        offered, accepted = self._leaving[:2]
         m.d.comb += [
             intake.requests_wait.eq(~engine.accepts_requests),
             intake.segments_wait.eq(~engine.accepts_segments),
             engine.input_idle.eq(intake.committed),
             engine.beat_taken.eq(inserter.beat_taken),
             engine.frame_done.eq(built.valid & built.payload.last),
-            engine.stalled.eq(wire.valid & ~wire.ready),
+            engine.stalled.eq(offered & ~accepted),
             engine.paused.eq(paused),
             engine.connected.eq(side.connected),
             engine.cause.qp.eq(control.addressed_qp),
@@ -153,11 +158,10 @@ class Core(wiring.Component):
         ]
         m.d.sync += self.qp_ready.eq(~paused & engine.has_room & ~engine.flushing)
 
-    def _amounts(self, m: Module) -> dict[str, Value]:
-        intake, frame = self._intake, self._merger.packets
-        frame_ends = frame.valid & frame.ready & frame.payload.last
-        frame_ends = registered(m, frame_ends, "frame_ended", reset=True)
-        aborted = registered(m, frame.payload.user, "frame_aborted")
+    def _amounts(self) -> dict[str, Value]:
+        intake = self._intake
+        valid, ready, last, aborted = self._leaving
+        frame_ends = valid & ready & last
         completes = intake.completions.valid & intake.completions.ready
         status = intake.completions.payload.status
         good = intake.outcomes.valid & intake.outcomes.payload.good

@@ -81,6 +81,7 @@ class Intake(Part):
         connect(m, flipped(self.completions), flipped(self.m_wc))
         connect(m, segmenter.segments, slicer.segments)
         m.d.comb += [
+            slicer.request.eq(segmenter.request),
             segmenter.cancel.eq(slicer.cancel),
             self.idle.eq(segmenter.idle & slicer.idle),
             self.committed.eq(~segmenter.in_hand & slicer.idle),

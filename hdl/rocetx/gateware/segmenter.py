@@ -9,10 +9,9 @@ from amaranth.lib.wiring import In, Out
 from ..config import Config
 from ..headers import Operation
 from ..verbs import Opcode, Status
-from .logic import choose, lookup
+from .logic import choose, lookup, registered
 from .packets import LENGTH_BITS, qp_bits, qp_constant
 from .settings import settings_port
-from .storage import load_wide
 from .streams import WORK_REQUEST
 
 _SMALLEST_MTU_BITS = 8
@@ -24,7 +23,6 @@ _LOWER_BITS = _LARGEST_MTU_BITS + 2
 #: One packet's share of a request. `last_byte` is the index of its payload's last byte.
 SEGMENT = data.StructLayout(
     {
-        "request": WORK_REQUEST,
         "operation": 5,
         "last_byte": _LARGEST_MTU_BITS,
         "empty": 1,
@@ -44,6 +42,9 @@ class Segmenter(wiring.Component):
     -------
     requests : In
     segments : Out
+    request : Out
+        The segments' request, from the second cycle of the first one. Its wide register has
+        an enable that comes straight from a flip-flop.
     cancel : In
         While a segment is taken: the next one of its request is the final one.
     hold : In
@@ -60,6 +61,7 @@ class Segmenter(wiring.Component):
             {
                 "requests": In(stream.Signature(WORK_REQUEST)),
                 "segments": Out(stream.Signature(SEGMENT)),
+                "request": Out(WORK_REQUEST),
                 "settings": Out(settings_port(config, "mtu")),
                 "cancel": In(1),
                 "hold": In(1),
@@ -94,6 +96,7 @@ class Segmenter(wiring.Component):
             ]
 
         request = Signal(WORK_REQUEST, reset_less=True)
+        request_qp, opcode = Signal(qp_bits(config), reset_less=True), Signal(2, reset_less=True)
         active = self.in_hand
         first, final, fits, empty, borrow, nearly_done = (
             Signal(reset_less=True, name=name)
@@ -108,10 +111,10 @@ class Segmenter(wiring.Component):
 
         segment = self.segments.payload
         last_byte = Cat(Const(-1, _SMALLEST_MTU_BITS), mtu_mask)
-        too_long = _is_datagram(config, request) & ~fits & ~empty & ~refusal.any()
+        too_long = _is_datagram(config, request_qp) & ~fits & ~empty & ~refusal.any()
         m.d.comb += [
-            segment.request.eq(request),
-            segment.operation.eq(_operation(request.opcode, first, final)),
+            self.request.eq(request),
+            segment.operation.eq(_operation(opcode, first, final)),
             segment.last_byte.eq(Mux(fits, left_lower, last_byte)),
             segment.empty.eq(empty),
             segment.final.eq(final),
@@ -128,16 +131,20 @@ class Segmenter(wiring.Component):
         ]
         taken = self.segments.valid & self.segments.ready
         begins = offered_valid & (unservable | ~choose(qp, self.requests_wait))
-        load_wide(m, request, offered, valid=begins, ready=taken & final)
-        with m.If(~active | taken & final):
+        moves_on = ~active | taken & final
+        with m.If(registered(m, moves_on & begins, "begun")):
+            m.d.sync += request.eq(offered)
+        with m.If(moves_on):
             mtu = self.settings.values.mtu
             mask = Cat(lookup(mtu, [n > bit + 1 for n in range(8)]) for bit in range(len(mtu_mask)))
             is_empty = ~offered_long & offered_last_byte[-1]
             all_fits = ~offered_long & _within(offered_last_byte[_SMALLEST_MTU_BITS:-1], mask)
-            is_whole = is_empty | unservable | offered_huge | _is_datagram(config, offered)
+            is_whole = is_empty | unservable | offered_huge | _is_datagram(config, qp)
             m.d.sync += [
                 active.eq(begins),
                 self.segments.valid.eq(begins & ~choose(qp, self.segments_wait)),
+                request_qp.eq(qp),
+                opcode.eq(offered.opcode),
                 first.eq(1),
                 final.eq(all_fits | is_whole),
                 fits.eq(all_fits),
@@ -153,7 +160,7 @@ class Segmenter(wiring.Component):
             with m.If(begins):
                 m.d.sync += offered_valid.eq(0)
         with m.Elif(~self.segments.valid | taken):
-            waits = choose(request.qp[: len(qp)], self.segments_wait) & ~refusal.any()
+            waits = choose(request_qp, self.segments_wait) & ~refusal.any()
             m.d.sync += self.segments.valid.eq(~waits)
             with m.If(taken):
                 rest_fits = nearly_done & _within(left_mtus, Cat(Const(1, 1), mtu_mask))
@@ -169,14 +176,14 @@ class Segmenter(wiring.Component):
         return m
 
 
-def _is_datagram(config: Config, request: Value) -> Value:
-    return qp_constant(config, request.qp[: qp_bits(config)], lambda qp: qp.transport == "ud")
+def _is_datagram(config: Config, qp: Value) -> Value:
+    return qp_constant(config, qp, lambda each: each.transport == "ud")
 
 
 def _is_unservable(config: Config, request: Value) -> Value:
     is_write = ~request.opcode[1]
     unknown = request.opcode[2:].any() | (request.qp >= len(config.qp))
-    return unknown | _is_datagram(config, request) & is_write
+    return unknown | _is_datagram(config, request.qp[: qp_bits(config)]) & is_write
 
 
 def _inverse(mask: Value, like: Value) -> Value:
@@ -197,4 +204,4 @@ def _operation(opcode: Value, first: Value, last: Value) -> Value:
         )
         for is_last, is_first, opcode in product((False, True), (False, True), Opcode)
     ]
-    return lookup(Cat(opcode[:2], first, last), table)
+    return lookup(Cat(opcode, first, last), table)

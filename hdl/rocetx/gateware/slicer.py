@@ -9,7 +9,7 @@ from ..verbs import Opcode, Status
 from .logic import named, registered, run_length
 from .packets import OUTCOME, sliced
 from .segmenter import SEGMENT
-from .streams import beat_layout
+from .streams import WORK_REQUEST, beat_layout
 
 
 class Slicer(wiring.Component):
@@ -21,7 +21,7 @@ class Slicer(wiring.Component):
 
     Members
     -------
-    segments : In
+    segments, request : In
         A segment is taken in the cycle after it was begun.
     beats : In
     cancel : Out
@@ -39,6 +39,7 @@ class Slicer(wiring.Component):
         super().__init__(
             {
                 "segments": In(stream.Signature(SEGMENT)),
+                "request": In(WORK_REQUEST),
                 "beats": In(stream.Signature(beat_layout(config.core.width))),
                 "cancel": Out(1),
                 **sliced(config),
@@ -141,7 +142,7 @@ class Slicer(wiring.Component):
     def _announce(self, m: Module, load: Value) -> None:
         segment = self.segments.payload
         packet = Signal(self.packets.payload.shape(), reset_less=True)
-        request = segment.request
+        request = self.request
         m.d.comb += self.packets.payload.eq(packet)
         with m.If(load):
             m.d.sync += [
@@ -163,8 +164,8 @@ class Slicer(wiring.Component):
         concluded = Signal(OUTCOME, reset_less=True)
         with m.If(load):
             m.d.sync += [
-                concluded.id.eq(segment.request.id),
-                concluded.qp.eq(segment.request.qp),
+                concluded.id.eq(self.request.id),
+                concluded.qp.eq(self.request.qp),
                 concluded.status.eq(segment.refusal),
                 concluded.ends_message.eq(segment.final),
             ]

@@ -157,18 +157,13 @@ class Table:
             self._m.d.comb += [port.addr.eq(index), port.data.eq(value), port.en.eq(when)]
 
 
-def load_wide(m: Module, register: Value, value: Value, *, valid: Value, ready: Value) -> None:
-    """The data of a pipeline stage, with a valid bit of its own: its enable has far to go, and
-    would slow down any control logic that shared it."""
-    full = Signal()
-    with m.If(~full | ready):
-        m.d.sync += [full.eq(valid), register.eq(value)]
-
-
 def output_register(m: Module, o: stream.Interface, payload: Value, valid: Value) -> Value:
     """Drives `o` from a register; returns whether that takes `payload` in this cycle."""
     held = Signal(o.payload.shape(), reset_less=True, name="out")
-    load_wide(m, held, payload, valid=valid, ready=o.ready)
+    # The wide enable has far to go, and would slow down any control logic that shared it.
+    full = Signal()
+    with m.If(~full | o.ready):
+        m.d.sync += [full.eq(valid), held.eq(payload)]
     m.d.comb += o.payload.eq(held)
     ready = named(m, ~o.valid | o.ready, "out_ready")
     with m.If(ready):

@@ -6,21 +6,21 @@ from .narrowing import Sum, rows_of
 
 #: One LUT on any FPGA.
 _TERM_INPUTS = 4
-_FEWEST_USERS = 2
 
 
 @functools.cache
 def share(columns: tuple[int, ...]) -> tuple[tuple[Sum, ...], tuple[Sum, ...]]:
     """The terms, and the 32 outputs. These number the terms after the inputs.
 
-    The matrix is covered greedily with all-ones rectangles.
+    The matrix is covered greedily with all-ones rectangles. Terms with one user are kept too, so
+    that no long sum begins in the second level.
     """
     left = list(columns)
     terms, users = [], []
     while True:
         grown = (_grow(seed, left) for seed in range(len(left)))
         term, rows = max(grown, key=lambda found: found[1].bit_count())
-        if rows.bit_count() < _FEWEST_USERS:
+        if not rows:
             return tuple(terms), rows_of([*left, *users])
         for index in term:
             left[index] &= ~rows

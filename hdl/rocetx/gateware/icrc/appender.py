@@ -104,11 +104,9 @@ class IcrcAppender(wiring.Component):
             ending.icrc.eq(calculator.icrc),
         ]
         if not self._any_length:
-            aborted = calculated(beat.abort & beat.last, "aborted")
             m.d.comb += [
-                ending.abort.eq(aborted),
+                ending.abort.eq(calculated(beat.abort & beat.last, "aborted")),
                 ending.short.eq(calculated(beat.short & beat.last, "short")),
-                ending.icrc.eq(calculator.icrc ^ aborted.replicate(32)),
             ]
 
         # The data is read a cycle after the rest, which then steers it from registers.
@@ -116,7 +114,7 @@ class IcrcAppender(wiring.Component):
         published = {"write": ring.publish, "write_at": ring.publish_at}
         kept = Cat(beat.keep[lane] for lane in stored_keep)
         next_keep = delayed_by_ram(m, kept, **pushed, read_at=ring.read_at)
-        next_ending = delayed_by_ram(m, ending.as_value(), **published, read_at=ring.read_at)
+        next_head = _ENDING(delayed_by_ram(m, ending.as_value(), **published, read_at=ring.read_at))
         payload = delayed_by_ram(m, beat.data, **pushed, read_at=ring.last_read_at)
 
         head = Signal(_ENDING, reset_less=True)
@@ -125,7 +123,9 @@ class IcrcAppender(wiring.Component):
         with m.If(~self.o.valid | self.o.ready & ~head.spills):
             m.d.comb += ring.pop.eq(ring.available)
             m.d.sync += self.o.valid.eq(ring.available)
-            m.d.sync += [head.eq(next_ending), head_keep.eq(next_keep), spilling.eq(0)]
+            m.d.sync += [head.eq(next_head), head_keep.eq(next_keep), spilling.eq(0)]
+            if not self._any_length:
+                m.d.sync += head.icrc.eq(next_head.icrc ^ next_head.abort.replicate(32))
         with m.Elif(self.o.ready):
             m.d.sync += [head.spills.eq(0), spilling.eq(1)]
         keep = named(m, Cat(head_keep[stored_keep.index(each)] for each in keepers), "keep")
