@@ -140,12 +140,15 @@ async def a_pause_lasts_its_quanta(dut, body, request):
 
 
 @test
-async def fec_errors_are_counted(dut):
+async def fec_errors_and_transmit_faults_are_counted(dut):
     bench = await Bench().start(dut)
-    for signal, cycles in ((bench.ip.fec_corrected, 700), (bench.ip.fec_uncorrected, 3)):
+    events = {"fec_corrected": 700, "fec_uncorrected": 3, "underflowed": 5, "overflowed": 11}
+    for name, cycles in events.items():
+        signal = getattr(bench.ip, name)
         await FallingEdge(bench.ip.clock)
         signal.value = 1
         await ClockCycles(bench.ip.clock, cycles, FallingEdge)
         signal.value = 0
     await ClockCycles(bench.clock, 30)
     assert (dut.count_fec_corrected.value, dut.count_fec_uncorrected.value) == (700, 3)
+    assert dut.count_tx_faults.value == 5 + 11

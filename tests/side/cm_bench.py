@@ -23,7 +23,7 @@ PROBES = 8
 RING = Ring(0xFEDC_BA98_7654_3211, 0x89AB_CDEF, 0x1_1000, 0x01_0003)
 #: Nothing in it is Linux's default.
 UNUSUAL = {
-    "traffic_class": 0xB5,
+    "traffic_class": 0xB9,
     "flow_label": 0xA_BCDE,
     "hop_limit": 0xC3,
     "pkey": 0x8123,
@@ -137,12 +137,13 @@ async def refuses_with_the_proper_reason(dut):
         await rig.refused(rig.host(fields={"service": service}), INVALID_SERVICE)
     await rig.refused(rig.host(vlan=5), INVALID_SERVICE)
     await rig.refused(rig.host(CONFIGURED, vlan=0), INVALID_SERVICE)
-    await rig.refused(rig.host(fields={"transport": 1}), INVALID_TRANSPORT)
+    for field in ("transport", "extended_transport"):
+        await rig.refused(rig.host(fields={field: 1}), INVALID_TRANSPORT)
     await rig.refused(rig.host(fields={"mtu": 0}), INVALID_MTU)
     rejection = await rig.refused(rig.host(CONFIGURED, mtu=2048), INVALID_MTU)
     assert (rejection.information_bytes, rejection.information[0]) == (1, 3 << 4)
     if rig.config.core.registers:
-        assert await rig.read("CM_REFUSALS") == 9
+        assert await rig.read("CM_REFUSALS") == 10
     await rig.connect(rig.host(CONFIGURED, mtu=1024))
 
 
@@ -210,6 +211,8 @@ async def damaged_messages_get_no_answer(dut):
     frames += [request[:200] + b"\x01" + request[201:]]
     # The UDP length, the opcode, the Q_Key, the management class and its version.
     frames += [resealed(bth + at, 0x65) for at in (-3, 0, 15, 21, 22)]
+    # The BTH's version, and its pad count.
+    frames += [resealed(bth + 1, byte) for byte in (0x41, 0x50)]
     if rig.config.local.ip.version == 4:
         frames.append(request[:22] + b"\x01" + request[23:])
     for frame in frames:

@@ -11,6 +11,8 @@ reg wedged /*verilator public_flat_rw*/ = 0;
 reg stall_when_disabled /*verilator public_flat_rw*/ = 0;
 reg fec_corrected /*verilator public_flat_rw*/ = 0;
 reg fec_uncorrected /*verilator public_flat_rw*/ = 0;
+reg underflowed /*verilator public_flat_rw*/ = 0;
+reg overflowed /*verilator public_flat_rw*/ = 0;
 reg [511:0] arriving_data /*verilator public_flat_rw*/ = 0;
 reg [63:0] arriving_keep /*verilator public_flat_rw*/ = 0;
 reg arriving_valid /*verilator public_flat_rw*/ = 0;
@@ -100,6 +102,8 @@ reg [577:0] offered;
 wire [577:0] beat = {tx_axis_tuser, tx_axis_tlast, tx_axis_tkeep, tx_axis_tdata};
 wire sending = ctl_tx_enable && !ctl_tx_send_rfi;
 assign tx_axis_tready = ready;
+assign tx_unfout = underflowed;
+assign tx_ovfout = overflowed;
 
 always @(posedge clock) begin
   waiting = queued;
