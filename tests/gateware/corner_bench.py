@@ -65,14 +65,16 @@ async def apply_needs_bit_0_and_its_strobe(dut):
 async def a_hole_in_any_lane_of_tkeep_aborts_the_frame(dut):
     bench = await CoreBench(dut).start()
     beats, lanes = bench.payload.queue, bench.beat_bytes
-    for lane in range(lanes):
+    # A second hole can hide the first from a check that counts by parity.
+    holes = [hole << lane for hole in (0b1, 0b101) for lane in range(lanes + 1 - hole.bit_length())]
+    for hole in holes:
         bench.offer(bench.request(0, Opcode.SEND, 2 * lanes))
         at = bench.rng.choice([-2, -1])
         data, keep, last = beats[at]
-        beats[at] = data, keep ^ 1 << lane, last
+        beats[at] = data, keep ^ hole, last
     frames, completions = bench.frames.packets, bench.completions.beats
-    assert await bench.until(lambda: len(frames) == len(completions) == lanes)
-    assert [status for _, _, status in completions] == [Status.LOC_LEN_ERR] * lanes
+    assert await bench.until(lambda: len(frames) == len(completions) == len(holes))
+    assert [status for _, _, status in completions] == [Status.LOC_LEN_ERR] * len(holes)
     assert all(frame.aborted for frame in frames)
     frames.clear()
     completions.clear()
