@@ -28,12 +28,12 @@ def main() -> None:
         figures = _figures(tables | {"core": tables["core"] | {"width": width}})
         rows.append([width, *figures, f"{8 * _PAYLOAD_BYTES / beats / 10:.1f}"])
     print_table(["Transmit path: bits", *headings, "Gb/s for each 100 MHz"], rows)
-    print()
+    print(flush=True)
     tables = full_core().model_dump(exclude_unset=True)
     rows = []
     for count in _QUEUE_PAIRS:
-        qps = [tables["qp"][0] | {"qpn": 0x11 + n, "cm_port": 7471 + n} for n in range(count)]
-        rows.append([count, *_figures(tables | {"qp": qps})])
+        more = [tables["qp"][0] | {"qpn": 0x100 + n, "cm_port": 8000 + n} for n in range(count)]
+        rows.append([count, *_figures(tables | {"qp": [*tables["qp"], *more][:count]})])
     print_table(["Full core: queue pairs", *headings], rows)
 
 

@@ -5,6 +5,7 @@ import pytest
 from rocetx_sim.bench.core import core_parameters
 from rocetx_sim.cocotb_runner import run_bench
 from rocetx_sim.generated import generated_verilog
+from tests.figures import stated
 from tests.gateware.cores import CORES
 from tests.sim.wireshark import assert_tshark_agrees
 
@@ -30,7 +31,7 @@ def test_every_length_leaves_rightly_with_no_idle_cycle(config):
     idle = {sweep: reported[sweep]["idle"] for sweep in sweeps}
     assert idle == dict.fromkeys(sweeps, 0)
     if config.core.width == 512:
-        assert max(reported["latency"].values()) <= 20
+        assert max(reported["latency"].values()) <= min(20, stated("Latency, 64 B or 4096 B"))
 
 
 @cores()

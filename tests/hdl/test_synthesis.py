@@ -6,24 +6,39 @@ import pytest
 from benchmarks import synthesis
 from benchmarks.designs import headline_verilog, transmit_path
 from benchmarks.targets import SYNTHESIS_TARGETS
+from tests.figures import stated
+from tests.support import ROOT
 
 from rocetx.export import testbench as export
 from rocetx.export.blocks import BLOCKS
 from rocetx_sim.toolchain import find_tool
 
-pytestmark = pytest.mark.xdist_group("synthesis")
+DESIGNS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in SYNTHESIS_TARGETS]
 
 
-@pytest.mark.parametrize("design", ["ICRC unit", "Transmit path"])
-def test_area_and_depth(design):
-    luts, flip_flops, depth = (target.required for target in SYNTHESIS_TARGETS[design])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_area_and_depth_get_no_worse(design):
     figures = synthesis.measure(*headline_verilog(design))
-    assert 0 < figures.luts <= luts
-    assert 0 < figures.flip_flops <= flip_flops
-    assert 0 < figures.depth <= depth, figures.deepest
-    assert figures.block_rams == 0
+    measured = {"LUTs": figures.luts, "flip-flops": figures.flip_flops, "depth": figures.depth}
+    for (name, value), target in zip(measured.items(), SYNTHESIS_TARGETS[design], strict=True):
+        assert 0 < value <= stated(f"{design}: {name}"), (name, figures.deepest)
+        assert target.required is None or value <= target.required
+    assert figures.block_rams <= (stated("Full core: block RAMs") if design == "Full core" else 0)
 
 
+@pytest.mark.parametrize(
+    ("design", "row"),
+    [("ICRC unit", "The ICRC unit"), ("Transmit path",) * 2, ("Full core",) * 2],
+)
+def test_the_readme_repeats_the_figures(design, row):
+    lines = (ROOT / "README.md").read_text().splitlines()
+    (line,) = (each for each in lines if each.startswith(f"| {row}"))
+    luts, flip_flops, _, depth = (float(n.replace(",", "")) for n in line.split("|")[2:-1])
+    names = ("LUTs", "flip-flops", "depth")
+    assert [luts, flip_flops, depth] == [stated(f"{design}: {name}") for name in names]
+
+
+@pytest.mark.xdist_group("Transmit path")
 def test_the_synthesized_netlist_sends_in_a_four_state_simulator(tmp_path):
     config = transmit_path()
     bench = export.testbench(config, BLOCKS["core"].design(config), "rocetx_core")

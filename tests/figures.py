@@ -1,0 +1,11 @@
+"""The headline figures, as the manual states them. The tests let none get worse."""
+
+import re
+
+from tests.support import ROOT
+
+
+def stated(name):
+    page = (ROOT / "docs/performance.md").read_text()
+    (figure,) = re.findall(rf"^\| {re.escape(name)} \| ([\d,.]+) \|", page, re.MULTILINE)
+    return float(figure.replace(",", ""))
