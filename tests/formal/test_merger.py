@@ -1,7 +1,7 @@
 """The merger, for any sources that keep the rule and any pattern of stalls and pauses."""
 
 import pytest
-from amaranth.hdl import Cat, Mux, Signal
+from amaranth.hdl import Cat, Mux, Signal, Value
 from amaranth.lib import stream
 
 from rocetx.config import Config
@@ -67,14 +67,11 @@ def test_merger(user_ports):
         same = o.valid & (o.payload.as_value() == proof.past(i.payload))
         proof.check(f"a {name} beat is offered unchanged, at once", ~proof.past(moves(i)) | same)
 
-        # A frame is let in when it gets its turn, even if the output register is still full.
-        waited = proof.past(i.valid & ~i.ready)
         first = moves(i) & ~proof.latest(~i.payload.last, when=moves(i))
-        barred = proof.past(merger.stopped | is_paused)
-        barred_throughout = Signal()
-        always_barred = barred & (barred_throughout | ~waited)
-        proof.m.d.sync += barred_throughout.eq(always_barred)
-        proof.check(f"no {name} frame is let in while barred", ~(first & always_barred))
+        was_paused = proof.past(Value.cast(is_paused))
+        waited = proof.past(i.valid & ~i.ready)
+        barred = proof.past(merger.stopped) | was_paused & (proof.past(was_paused) | ~waited)
+        proof.check(f"no {name} frame is let in while barred", ~(first & barred))
 
         overtaken = Signal(3)
         proof.m.d.sync += overtaken.eq(Mux(i.valid & ~i.ready, overtaken + begins, 0))

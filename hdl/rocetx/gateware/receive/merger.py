@@ -7,7 +7,7 @@ from amaranth.utils import ceil_log2
 
 from ...config import Config
 from ..frame_buffer import FrameBuffer
-from ..logic import choose, named
+from ..logic import choose, named, registered
 from ..packets import frames
 from ..padder import Padder
 from ..part import Part
@@ -32,7 +32,8 @@ class Merger(Part):
     side_priority : In
         That of the frame which `side` offers.
     stopped, paused_priorities : In
-        From the next cycle on, no such frame is let in. `packets` heed only `stopped`.
+        From the next cycle on, no such frame is let in; a paused one that was waiting for the
+        register has one cycle more. `packets` heed only `stopped`.
     o : Out
     """
 
@@ -70,13 +71,17 @@ class Merger(Part):
 
         in_frame = Signal()
         last = (turn & Cat(source.payload.last for source in sources)).any()
-        busy = named(m, Mux(valid, ~(ready & last), in_frame), "busy")
-        m.d.sync += in_frame.eq(busy)
+        goes_on = named(m, Mux(valid & ready, ~last, in_frame), "goes_on")
+        m.d.sync += in_frame.eq(goes_on)
         side_paused = choose(self.side_priority, self.paused_priorities)
+        # A frame that waits for the register keeps its turn, unless it is paused meanwhile.
+        user_paused = self.paused_priorities[self._config.receive.user_priority]
+        paused = (turn & Cat(0, side_paused, user_paused)).any()
+        waits = valid & ~ready & ~self.stopped & ~registered(m, paused, "paused", reset=True)
         side_next = self.side.valid & ~turn[1] & ~side_paused
         user_next = self._user_is_next(m, turn, offers) if self.pins else Const(0)
         following = Mux(side_next, 0b010, Mux(user_next, 0b100, 0b001))
-        with m.If(~busy):
+        with m.If(~goes_on & ~waits):
             m.d.sync += [turn.eq(Mux(self.stopped, 0, following)), shown.eq(following)]
         return m
 
