@@ -14,6 +14,8 @@ from rocetx.cache import cached_directory, digest
 from rocetx_sim.toolchain import find_tool
 
 _SYNTHESIS = "synth_xilinx -family xcup -noiopad -noclkbuf"
+#: ABC proves its own result, which does not change it, but may never end on a wide XOR network.
+_NO_SELF_CHECK = "scratchpad -set abc9.verify false"
 _LUTS_IN = {
     **{f"LUT{inputs}": 1 for inputs in range(1, 7)},
     "SRL16E": 1,
@@ -87,8 +89,8 @@ def _synthesize(verilog: str, top: str, options: str) -> dict[str, Any]:
 
 def _run_yosys(verilog: str, top: str, options: str) -> Path:
     script = (
-        f"read_verilog design.v; {_SYNTHESIS} {options} -top {top}; write_json netlist.json; "
-        "splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
+        f"read_verilog design.v; {_NO_SELF_CHECK}; {_SYNTHESIS} {options} -top {top}; "
+        "write_json netlist.json; splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
     )
 
     def run(folder: Path) -> None:

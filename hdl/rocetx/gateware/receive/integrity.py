@@ -84,24 +84,33 @@ class IntegrityChecker(wiring.Component):
         """Whether the packet ends in the beat on `i`, and in which of its 32-bit words."""
         width = self._config.core.width
         words = width // 32
-        lengths, offsets, announced = [], [], []
+        lengths, offsets, announced, short = [], [], [], []
         for each in reader.envelopes:
             places = each.ip.bits("length", each.ip_at)[2:]
             index = places[0] // width
             lengths.append(Cat(self.early.payload.data[place % width] for place in places))
             counted_from = each.udp_at if each.ipv6 else each.ip_at
-            offsets.append((counted_from // 4 - index * words) % (1 << _WORD_COUNT_BITS))
+            first = index * words - counted_from // 4
+            offsets.append(-first % (1 << _WORD_COUNT_BITS))
+            low = (words + max(first, 0)).bit_length()
+            ends = [first <= n < first + words for n in range(1 << low)]
+            short.append(lookup(lengths[-1][:low], ends) & ~lengths[-1][low:].any())
             announced.append(reader.position[index])
-        length, offset, is_announced = (
-            Mux(reader.tagged, tagged, plain) for plain, tagged in (lengths, offsets, announced)
+        length, offset, is_announced, is_short = (
+            Mux(reader.tagged, tagged, plain)
+            for plain, tagged in (lengths, offsets, announced, short)
         )
 
         words_left = Signal(_WORD_COUNT_BITS, reset_less=True)
-        known = Signal(reset_less=True)
+        known, ends_here = Signal(reset_less=True), Signal(reset_less=True)
+        word_bits = words.bit_length() - 1
+        still_known = known & ~reader.position[0]
         with m.If(self.early.valid):
             m.d.sync += [
                 words_left.eq(Mux(is_announced, length + offset, words_left - words)),
-                known.eq(is_announced | known & ~reader.position[0]),
+                known.eq(is_announced | still_known),
+                ends_here.eq(
+                    Mux(is_announced, is_short, still_known & (words_left[word_bits:] == 1))
+                ),
             ]
-        word_bits = words.bit_length() - 1
-        return named(m, known & (words_left[word_bits:] == 0), "ends_here"), words_left[:word_bits]
+        return ends_here, words_left[:word_bits]
