@@ -17,6 +17,7 @@ TARGET_MHZ = 200
 # keeps each one short, and -W makes it count LUTs rather than their pins' delays.
 _SYNTHESIS = """
 read_verilog design.v
+scratchpad -set abc9.verify false
 scratchpad -set abc9.script +&st;&if,-W,1000,-t;&mfs
 synth_ecp5 -nowidelut -json netlist.json -top {top}
 """

@@ -14,6 +14,8 @@ from .calculator import IcrcCalculator
 
 #: Cycles from a frame's last beat to its `foreign` input.
 VERDICT_LAG = 2
+#: A whole number of RAM cells on AMD's and Lattice's parts.
+_BANK_BITS = 140
 
 #: All 0 but on a last beat. Where it `spills`, the second half of the ICRC needs a beat of its own.
 _ENDING = data.StructLayout(
@@ -115,7 +117,7 @@ class IcrcAppender(wiring.Component):
         kept = Cat(beat.keep[lane] for lane in stored_keep)
         next_keep = delayed_by_ram(m, kept, **pushed, read_at=ring.read_at)
         next_head = _ENDING(delayed_by_ram(m, ending.as_value(), **published, read_at=ring.read_at))
-        payload = delayed_by_ram(m, beat.data, **pushed, read_at=ring.last_read_at)
+        payload = _last_popped(m, ring, beat.data)
 
         head = Signal(_ENDING, reset_less=True)
         head_keep = Signal.like(next_keep, reset_less=True)
@@ -154,3 +156,19 @@ class IcrcAppender(wiring.Component):
             out_bytes.append(Mux(padded, 0, byte) if lane in padding else byte)
             out_keep.append(kept | padded if lane in padding else kept)
         return Cat(*out_bytes, *out_keep, ending.last & done, ending.abort & done)
+
+
+def _last_popped(m: Module, ring: Ring, pushed: Value) -> Value:
+    """Each bank counts its own read address, as one register would reach too far."""
+    banks = []
+    read_at = ring.last_read_at
+    for start in range(0, len(pushed), _BANK_BITS):
+        if start:
+            read_at = Signal.like(ring.last_read_at, name="bank_read_at")
+            with m.If(ring.pop):
+                m.d.sync += read_at.eq(read_at + 1)
+        bank = pushed[start : start + _BANK_BITS]
+        banks.append(
+            delayed_by_ram(m, bank, write=ring.push, write_at=ring.write_at, read_at=read_at)
+        )
+    return Cat(banks)
