@@ -16,7 +16,8 @@ def share(columns: tuple[int, ...]) -> tuple[tuple[Sum, ...], tuple[Sum, ...]]:
     that no long sum begins in the second level.
     """
     left = list(columns)
-    terms, users = [], []
+    terms: list[Sum] = []
+    users: list[int] = []
     while True:
         grown = (_grow(seed, left) for seed in range(len(left)))
         term, rows = max(grown, key=lambda found: found[1].bit_count())
