@@ -1,7 +1,7 @@
 """The merger, for any sources that keep the rule and any pattern of stalls and pauses."""
 
 import pytest
-from amaranth.hdl import Cat, Mux, Signal, Value
+from amaranth.hdl import Cat, Mux, Signal
 from amaranth.lib import stream
 
 from rocetx.config import Config
@@ -68,9 +68,7 @@ def test_merger(user_ports):
         proof.check(f"a {name} beat is offered unchanged, at once", ~proof.past(moves(i)) | same)
 
         first = moves(i) & ~proof.latest(~i.payload.last, when=moves(i))
-        was_paused = proof.past(Value.cast(is_paused))
-        waited = proof.past(i.valid & ~i.ready)
-        barred = proof.past(merger.stopped) | was_paused & (proof.past(was_paused) | ~waited)
+        barred = proof.past(merger.stopped | is_paused)
         proof.check(f"no {name} frame is let in while barred", ~(first & barred))
 
         overtaken = Signal(3)

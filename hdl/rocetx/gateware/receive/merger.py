@@ -7,7 +7,7 @@ from amaranth.utils import ceil_log2
 
 from ...config import Config
 from ..frame_buffer import FrameBuffer
-from ..logic import choose, named, registered
+from ..logic import choose, named
 from ..packets import frames
 from ..padder import Padder
 from ..part import Part
@@ -32,8 +32,7 @@ class Merger(Part):
     side_priority : In
         That of the frame which `side` offers.
     stopped, paused_priorities : In
-        From the next cycle on, no such frame is let in; a paused one that was waiting for the
-        register has one cycle more. `packets` heed only `stopped`.
+        From the next cycle on, no such frame is let in. `packets` heed only `stopped`.
     o : Out
     """
 
@@ -77,7 +76,7 @@ class Merger(Part):
         # A frame that waits for the register keeps its turn, unless it is paused meanwhile.
         user_paused = self.paused_priorities[self._config.receive.user_priority]
         paused = (turn & Cat(0, side_paused, user_paused)).any()
-        waits = valid & ~ready & ~self.stopped & ~registered(m, paused, "paused", reset=True)
+        waits = valid & ~ready & ~self.stopped & ~paused
         side_next = self.side.valid & ~turn[1] & ~side_paused
         user_next = self._user_is_next(m, turn, offers) if self.pins else Const(0)
         following = Mux(side_next, 0b010, Mux(user_next, 0b100, 0b001))
