@@ -74,7 +74,8 @@ def _with_shifts(targets: Sequence[int], found: list[set[int]], bits: int) -> li
     """A sum for a target, moved up or down a place, is one for the target's neighbour."""
     sums = dict(zip(targets, found, strict=True))
     for target, masks in zip(targets, map(_shortest, list(found)), strict=True):
-        for step in (1, -1):
+        # Zero is its own neighbour.
+        for step in (1, -1) if target else ():
             neighbour, moved = target, masks
             while moved and (neighbour := algebra.shifted(neighbour, step)) in sums:
                 edge = 1 << bits - 1 if step == 1 else 1
