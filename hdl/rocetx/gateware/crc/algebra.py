@@ -4,8 +4,14 @@ A state is the CRC register as zlib holds it, before the final inversion. A matr
 columns: the state that each input bit contributes.
 """
 
+import functools
+import operator
+from collections.abc import Sequence
+
 POLYNOMIAL = 0xEDB88320
 ALL_ONES = 0xFFFFFFFF
+#: The polynomial 1.
+ONE = 0x80000000
 
 
 def shifted(state: int, bits: int) -> int:
@@ -27,6 +33,29 @@ def data_matrix(width: int, *, then_shift: int = 0) -> list[int]:
     for _ in range(width - 1):
         columns.append(shifted(columns[-1], 1))
     return columns[::-1]
+
+
+def in_words(state: int) -> int:
+    """The state as a polynomial in x^32, where one bit's shift stands for a whole word's.
+
+    That works because x^32 is a root of the same polynomial as x, as is every repeated square.
+    """
+    return _times(_to_words(), state)
+
+
+@functools.cache
+def _to_words() -> list[int]:
+    from_words = [shifted(ONE, 32 * power) for power in reversed(range(32))]
+    # Done 32 times, it changes nothing; so 31 times undo it.
+    matrix = shift_matrix(0)
+    for _ in range(31):
+        matrix = [_times(from_words, column) for column in matrix]
+    return matrix
+
+
+def _times(matrix: Sequence[int], state: int) -> int:
+    columns = (column for bit, column in enumerate(matrix) if state >> bit & 1)
+    return functools.reduce(operator.xor, columns, 0)
 
 
 def state_of(message: int, bits: int) -> int:

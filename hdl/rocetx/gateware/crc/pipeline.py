@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,14 +14,16 @@ from .sharing import share
 #: Frames end this many bytes before a word does, as the IP header starts two bytes into one.
 _BYTES_AFTER_END = 2
 #: The bits that a beat is narrowed to in each cycle, such that an XOR has about 16 inputs.
-_STAGES = {32: (), 64: (32,), 128: (56,), 256: (104, 48), 512: (160, 64), 1024: (304, 120, 56)}
+_STAGES = {32: (), 64: (48,), 128: (64,), 256: (104, 56), 512: (160, 72), 1024: (304, 120, 64)}
+#: The state is kept this many bits behind, so that a beat's last bit is x^0 and needs no XOR.
+_LAG = 32
 
 
 class CrcPipeline(wiring.Component):
     """CRC-32, from a state of zero, of frames whose length is 2 more than a multiple of 4.
 
-    It never stalls. The last beat is filled up with zeros, which are taken back afterwards;
-    without `exact`, all but the first two bytes of them stay in the state.
+    It never stalls. The last beat is filled up with zeros, which are taken back afterwards. The
+    state is kept `algebra.in_words`, where that and the step from beat to beat are short shifts.
 
     Members
     -------
@@ -32,15 +34,16 @@ class CrcPipeline(wiring.Component):
     seeds : In
         Bit n adds `seeds[n]` to the state at the end of this beat.
     state : Out
-        `latency` cycles after the last beat: the CRC register, not inverted. With `exact`, it
-        comes through logic.
+        `latency` cycles after the last beat: the CRC register, not inverted, through logic.
+        Without `exact` it is left `unfinished`.
     """
 
     def __init__(self, *, width: int, seeds: Sequence[int], exact: bool = True) -> None:
         self._width = width
         self._seeds = seeds
+        self._exact = exact
         word_bits = (width // 32).bit_length() - 1 if exact else 0
-        self.latency = len(_STAGES[width]) + max(1, word_bits)
+        self.latency = len(_STAGES[width]) + 1 + bool(word_bits)
         super().__init__(
             {
                 "valid": In(1),
@@ -54,21 +57,18 @@ class CrcPipeline(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        stages = _STAGES[self._width]
+        stages, words = _STAGES[self._width], self._width // 32
 
-        early = -8 * _BYTES_AFTER_END
         columns = (
-            *algebra.data_matrix(self._width, then_shift=early),
-            *(algebra.shifted(seed, early) for seed in self._seeds),
+            *algebra.data_matrix(self._width, then_shift=-_LAG),
+            *(algebra.shifted(seed, -_LAG) for seed in self._seeds),
         )
-        beat = Cat(self.data, self.seeds)
-        for size in stages:
-            beat = registered(m, _sums(m, narrow(columns, size), beat), "narrowed")
-            columns = powers(size)
+        beat, columns = _narrowed(m, Cat(self.data, self.seeds), columns, stages[:-1])
+        beat, columns = _narrowed(m, beat, tuple(map(algebra.in_words, columns)), stages[-1:])
 
         valid = registered(m, self.valid, "valid", cycles=len(stages), reset=True)
         carried = Signal(32)
-        step = [*columns, *algebra.shift_matrix(self._width)]
+        step = [*columns, *algebra.shift_matrix(words)]
         total = named(m, _times(m, step, Cat(beat, carried)), "total")
         with m.If(valid):
             m.d.sync += carried.eq(total)
@@ -76,13 +76,34 @@ class CrcPipeline(wiring.Component):
             m.d.sync += carried.eq(0)
 
         state = registered(m, total, "with_zeros")
-        for bit, ends_late in enumerate(self.last_word):
-            state = registered(m, state, "zeros_undone") if bit else state
-            keep = registered(m, ends_late, "ends_late", cycles=len(stages) + 1 + bit)
-            undone = _times(m, algebra.shift_matrix(-32 << bit), state)
-            state = Mux(keep, state, undone)
-        m.d.comb += self.state.eq(state)
+        m.d.comb += self.state.eq(self._finished(m, state) if self._exact else state)
         return m
+
+    def _finished(self, m: Module, with_zeros: Value) -> Value:
+        """Shifts by the words that are no zeros, and takes a whole beat back in the one matrix
+        that returns to plain bits."""
+        terms = with_zeros[::-1]
+        if len(self.last_word):
+            last_word = registered(m, self.last_word, "last_word", cycles=self.latency - 1)
+            terms = registered(m, terms << last_word, "terms")
+        lowest = _LAG - 8 * _BYTES_AFTER_END - (self._width - 32)
+        matrix = [algebra.shifted(algebra.ONE, lowest + 32 * n) for n in range(len(terms))]
+        return _times(m, matrix, terms)
+
+
+def unfinished(state: int, zero_words: int) -> int:
+    """What `CrcPipeline` gives without `exact`, if so many whole words fill the last beat up."""
+    zero_bits = 32 * zero_words + 8 * _BYTES_AFTER_END
+    return algebra.in_words(algebra.shifted(state, zero_bits - _LAG))
+
+
+def _narrowed(
+    m: Module, beat: Value, columns: tuple[int, ...], sizes: Sequence[int]
+) -> tuple[Value, tuple[int, ...]]:
+    for size in sizes:
+        beat = registered(m, _sums(m, narrow(columns, size), beat), "narrowed")
+        columns = powers(size)
+    return beat, columns
 
 
 def _times(m: Module, matrix: Sequence[int], value: Value) -> Value:

@@ -4,8 +4,7 @@ import functools
 
 from .narrowing import Sum, rows_of
 
-#: One LUT on any FPGA.
-_TERM_INPUTS = 4
+_TERM_INPUTS = 6
 
 
 @functools.cache

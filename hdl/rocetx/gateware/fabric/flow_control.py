@@ -97,11 +97,12 @@ class FlowControl(Part):
 
         now = registered(m, pauses, "paused_now", reset=True)
         begins = named(m, pauses & ~now, "begins")
+        began = registered(m, begins[:PRIORITIES].any(), "began", reset=True)
+        link_began = registered(m, begins[PRIORITIES], "link_began", reset=True)
         m.d.comb += [
-            self.amounts["PAUSES"].eq(begins.any()),
+            self.amounts["PAUSES"].eq(began | link_began),
             self.amounts["PAUSED_CYCLES"].eq(now.any()),
         ]
-        began = registered(m, begins[:PRIORITIES].any(), "began", reset=True)
         drained = Signal(_DRAIN_BITS + 1, init=1 << _DRAIN_BITS)
         with m.If(began):
             m.d.sync += drained.eq(0)

@@ -5,7 +5,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ...config import Config
-from ..crc.algebra import ALL_ONES, shifted
+from ..crc.algebra import ALL_ONES
+from ..crc.pipeline import unfinished
 from ..icrc.calculator import IcrcCalculator
 from ..logic import choose, lookup, named, registered
 from ..packets import received
@@ -72,8 +73,8 @@ class IntegrityChecker(wiring.Component):
         ]
 
         # The zeros that filled the last beat are not taken back: it is cheaper to expect them.
-        zero_bits = range(len(beat.data) - 32, -1, -32)
-        residues = [shifted(_RESIDUE ^ ALL_ONES, bits) ^ ALL_ONES for bits in zero_bits]
+        zero_words = reversed(range(len(beat.data) // 32))
+        residues = [unfinished(_RESIDUE ^ ALL_ONES, count) ^ ALL_ONES for count in zero_words]
         last_word = registered(m, last_word, "last_word", cycles=calculator.latency - 1)
         residue = registered(m, lookup(last_word, residues), "residue")
         with m.If(registered(m, counts, "calculated", cycles=calculator.latency)):

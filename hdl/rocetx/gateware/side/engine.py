@@ -27,7 +27,7 @@ _LOOKUP_LATENCY = 2
 
 class Engine(wiring.Component):
     """Runs one instruction at a time, with a register after every step, so that it keeps up with
-    any clock. One takes 5 or 6 cycles, 3 more with an input or memory, and 6 more with a frame.
+    any clock. One takes 5 or 6 cycles, 3 more with an input or memory, and 5 more with a frame.
 
     `contents` is the memory at power-up, with the common page last; it may be empty.
 

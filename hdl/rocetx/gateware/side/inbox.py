@@ -16,13 +16,13 @@ from ..storage import delayed_by_ram
 from .instructions import ADDRESS_BITS
 
 BUFFER_BYTES = 2 << ADDRESS_BITS
-READ_LATENCY = 5
+READ_LATENCY = 4
 #: `word` follows `address` by `READ_LATENCY` cycles, and `skip_tag` by one more.
 READ_PORT = wiring.Signature({"address": Out(ADDRESS_BITS), "skip_tag": Out(1), "word": In(16)})
 
 _SMALLEST_CELL_BYTES = 64
 _DEEPEST_LUTRAM = 64
-_LUT_INPUTS = 6
+_WORDS_PER_LUT = 4
 _WIDEST_PARITY = 16
 #: Where in the ring a frame's last byte lies.
 _END = data.StructLayout({"at": range(BUFFER_BYTES), "tagged": 1})
@@ -95,21 +95,20 @@ class Inbox(wiring.Component):
         return m
 
     def _word_at(self, m: Module, ram: memory.Memory, at: Value) -> Value:
-        """Four cycles later. The other words of the beat are cleared by their registers' reset,
-        and an OR of them all takes far fewer LUTs than a multiplexer."""
+        """Three cycles later. One LUT chooses among a group of words, the other groups are cleared
+        by their registers' reset, and an OR takes far fewer LUTs than a second multiplexer."""
         words = self._lanes // 2
         lane = at[: words.bit_length() - 1]
         row = ~at[len(lane) :]
         reader = ram.read_port(domain="comb" if is_distributed(ram) else "sync")
         m.d.comb += reader.addr.eq(registered(m, row, "read_row") if is_distributed(ram) else row)
-        alone = []
-        for index in range(words):
-            is_other = Mux(lane[2:] != index >> 2, 1, lane[:2] != index & 3)
-            word = Mux(registered(m, is_other, "is_other"), 0, reader.data.word_select(index, 16))
-            alone.append(registered(m, word, "alone"))
-        groups = [alone[first : first + _LUT_INPUTS] for first in range(0, words, _LUT_INPUTS)]
-        partial = [registered(m, functools.reduce(or_, group), "partial") for group in groups]
-        return registered(m, functools.reduce(or_, partial), "word")
+        beat = [reader.data.word_select(index, 16) for index in range(words)]
+        groups = []
+        for group, first in enumerate(range(0, words, _WORDS_PER_LUT)):
+            wanted = registered(m, Mux(lane[2:] != group, 0, Cat(1, lane[:2])), "wanted")
+            choices = beat[first : first + _WORDS_PER_LUT]
+            groups.append(registered(m, Mux(wanted[0], choose(wanted[1:], choices), 0), "group"))
+        return registered(m, functools.reduce(or_, groups), "word")
 
     def _write(
         self, m: Module, writer: memory.WritePort, oldest: Value, before_oldest: Value
