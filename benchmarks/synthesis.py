@@ -90,8 +90,10 @@ def _synthesize(verilog: str, top: str, options: str) -> dict[str, Any]:
 def _run_yosys(verilog: str, top: str, options: str) -> Path:
     script = (
         f"read_verilog design.v; {_NO_SELF_CHECK}; {_SYNTHESIS} {options} -top {top}; "
-        "write_json netlist.json; splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
+        "write_json netlist.json"
     )
+    if "-flatten" in options:
+        script += "; splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
 
     def run(folder: Path) -> None:
         (folder / "design.v").write_text(verilog)

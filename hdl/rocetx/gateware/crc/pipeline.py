@@ -14,7 +14,7 @@ from .sharing import share
 #: Frames end this many bytes before a word does, as the IP header starts two bytes into one.
 _BYTES_AFTER_END = 2
 #: The bits that a beat is narrowed to in each cycle, such that an XOR has about 16 inputs.
-_STAGES = {32: (), 64: (48,), 128: (64,), 256: (104, 56), 512: (160, 72), 1024: (304, 120, 64)}
+_STAGES = {32: (), 64: (48,), 128: (64,), 256: (104, 56), 512: (160, 56), 1024: (304, 120, 64)}
 #: The state is kept this many bits behind, so that a beat's last bit is x^0 and needs no XOR.
 _LAG = 32
 

@@ -4,6 +4,7 @@ import functools
 
 from .narrowing import Sum, rows_of
 
+#: One LUT on an UltraScale+.
 _TERM_INPUTS = 6
 
 
