@@ -5,13 +5,13 @@ import zlib
 
 import pytest
 from amaranth.sim import Simulator
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rocetx.config.core import WIDTHS
 from rocetx.gateware.crc import algebra
 from rocetx.gateware.crc.narrowing import narrow, powers
-from rocetx.gateware.crc.pipeline import CrcPipeline
+from rocetx.gateware.crc.pipeline import CrcPipeline, unfinished
 from rocetx.gateware.crc.sharing import share
 
 
@@ -31,7 +31,15 @@ def test_the_state_of_a_message(data):
     assert algebra.state_of(int.from_bytes(data, "little"), 8 * len(data)) == register_after(data)
 
 
+@given(st.integers(0, 0xFFFFFFFF), st.integers(0, 32))
+def test_in_words_a_shift_by_one_bit_stands_for_four_zero_bytes(state, words):
+    after = register_after(bytes(4 * words), state)
+    assert algebra.in_words(after) == algebra.shifted(algebra.in_words(state), words)
+    assert (algebra.in_words(state) == 0) == (state == 0)
+
+
 @settings(max_examples=20)
+@example([0, 1], 40)
 @given(st.lists(st.integers(0, 0xFFFFFFFF), min_size=1, max_size=20), st.integers(32, 70))
 def test_narrowing_keeps_any_matrix(columns, bits):
     sums = list(zip(powers(bits), narrow(tuple(columns), bits), strict=True))
@@ -75,11 +83,17 @@ def basis_frames(width):
     yield random.Random(width).randbytes(5 * lanes - 2)
 
 
+@pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("width", WIDTHS)
-def test_the_pipeline_on_a_basis(width):
-    crc, lanes = CrcPipeline(width=width, seeds=[]), width // 8
+def test_the_pipeline_on_a_basis(width, exact):
+    crc, lanes = CrcPipeline(width=width, seeds=[], exact=exact), width // 8
+
+    def result(frame):
+        state = register_after(frame)
+        return state if exact else unfinished(state, -len(frame) % lanes // 4)
+
     beats = [
-        (frame[at : at + lanes], register_after(frame) if at + lanes > len(frame) else None)
+        (frame[at : at + lanes], result(frame) if at + lanes > len(frame) else None)
         for frame in basis_frames(width)
         for at in range(0, len(frame), lanes)
     ]

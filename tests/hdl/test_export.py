@@ -68,6 +68,7 @@ def test_verilator_icarus_and_yosys_read_it_without_a_warning(tmp_path, name, bl
     (tmp_path / f"rocetx_{block}.v").write_text(text)
     read_by_all(tmp_path, f"rocetx_{block}", f"rocetx_{block}.v")
     assert text.index("lint_off") > text.index("endmodule") and text.endswith("lint_restore */\n")
+    assert not re.search(r"\\\S*\[", text), "a name with a bracket crashes Yosys's synth_xilinx"
 
 
 def test_two_cores_and_their_templates_fit_in_one_project(written, tmp_path):

@@ -36,7 +36,7 @@ def logic_modules(
     rams = LargeRams(name)
     with _no_garbage_collection():
         design = rtlil.convert(m, name, rams, ports=signals, emit_src=False)
-    return _plain_identifiers(_write_verilog(design), name) + rams.verilog()
+    return _without_brackets(_plain_identifiers(_write_verilog(design), name)) + rams.verilog()
 
 
 @contextlib.contextmanager
@@ -86,3 +86,8 @@ def _plain_identifiers(text: str, name: str) -> str:
         lambda match: name + "__" + (re.sub(r"\W", "_", match[1][1:]) or "u") + " ",
         text,
     )
+
+
+def _without_brackets(text: str) -> str:
+    """Yosys crashes where an array's element is named `a[0]`, as it names bit 0 of `a` that too."""
+    return re.sub(r"\\\S*\]\S*", lambda name: name[0].replace("[", ".").replace("]", ""), text)

@@ -17,7 +17,7 @@ an address is a number: 192.0.2.1 is 0xC0000201. An IPv4 core has only the first
 address. What a core lacks reads as 0 and ignores writes; every access is answered with OKAY.
 
 - **Settings** are staged: a write changes what reads back, and nothing on the wire. Writing 1 to
-  `APPLY` puts them all into effect together, between two messages. It waits for the frames that the
+  `APPLY` puts them all into effect together, between two packets. It waits for the frames that the
   core has begun, so while the link is down or paused it may read 1 until they can leave. The core
   checks no value and derives none: a new multicast `remote_ip` needs its `remote_mac` too.
 - **Counters** have 64 bits and are cleared only by `rst`. Read the low word first: that latches the

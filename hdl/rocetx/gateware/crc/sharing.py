@@ -32,7 +32,7 @@ def share(columns: tuple[int, ...]) -> tuple[tuple[Sum, ...], tuple[Sum, ...]]:
 def _grow(seed: int, columns: list[int]) -> tuple[Sum, int]:
     """Adds the inputs that keep the most outputs in common."""
     members, rows = [seed], columns[seed]
-    while len(members) < _TERM_INPUTS:
+    while len(members) < min(_TERM_INPUTS, len(columns)):
         shared = [-1 if n in members else (c & rows).bit_count() for n, c in enumerate(columns)]
         members.append(shared.index(max(shared)))
         rows &= columns[members[-1]]
