@@ -75,10 +75,9 @@ class IntegrityChecker(wiring.Component):
         # The zeros that filled the last beat are not taken back: it is cheaper to expect them.
         zero_words = reversed(range(len(beat.data) // 32))
         residues = [unfinished(_RESIDUE ^ ALL_ONES, count) ^ ALL_ONES for count in zero_words]
-        last_word = registered(m, last_word, "last_word", cycles=calculator.latency - 1)
-        residue = registered(m, lookup(last_word, residues), "residue")
+        last_word = registered(m, last_word, "last_word", cycles=calculator.latency)
         with m.If(registered(m, counts, "calculated", cycles=calculator.latency)):
-            m.d.sync += self.icrc_good.eq(calculator.icrc == residue)
+            m.d.sync += self.icrc_good.eq(calculator.icrc == lookup(last_word, residues))
         return m
 
     def _find_end(self, m: Module, reader: FrameReader) -> tuple[Value, Value]:

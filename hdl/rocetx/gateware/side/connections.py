@@ -57,7 +57,7 @@ class Connections(wiring.Component):
                 "settings": Out(settings_port(config, *keys)),
             }
         )
-        self._icrc = CRC32_ETHERNET(data_width=16).create()
+        self._icrc = CRC32_ETHERNET(data_width=8).create()
         self._periods, self._cycles = Signal(16), Signal(16, reset_less=True)
         self._failed, self._answered = Signal(), Signal()
         self._tag = Signal(16, reset_less=True)
@@ -84,10 +84,12 @@ class Connections(wiring.Component):
             return output.among(self.outputs)
 
         m.submodules.icrc = icrc = self._icrc
+        # A byte at a time takes fewer LUTs, and is done before the next instruction.
+        second = registered(m, given(Output.DIGEST), "second_byte", reset=True)
         m.d.comb += [
             icrc.start.eq(self.commands[Command.START_ICRC]),
-            icrc.valid.eq(given(Output.DIGEST)),
-            icrc.data.eq(swap_bytes(word)),
+            icrc.valid.eq(given(Output.DIGEST) | second),
+            icrc.data.eq(Mux(second, word[:8], word[8:])),
             self.settings.qp.eq(qp),
         ]
         with m.If(given(Output.SELECT_QP)):
