@@ -31,7 +31,7 @@ def test_every_length_leaves_rightly_with_no_idle_cycle(config):
     idle = {sweep: reported[sweep]["idle"] for sweep in sweeps}
     assert idle == dict.fromkeys(sweeps, 0)
     if config.core.width == 512:
-        assert max(reported["latency"].values()) <= min(20, stated("Latency, 64 B or 4096 B"))
+        assert max(reported["latency"].values()) <= min(20, stated("Latency in cycles"))
 
 
 @cores()
