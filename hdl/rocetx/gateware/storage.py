@@ -8,14 +8,6 @@ from amaranth.lib.wiring import In, Out
 
 from .logic import lookup, named
 
-#: A whole number of RAM cells on AMD's and Lattice's parts.
-_BANK_BITS = 140
-
-
-def banks(value: Value) -> list[Value]:
-    """Pieces of a wide RAM, each as much as one register with the read address should reach."""
-    return [value[start : start + _BANK_BITS] for start in range(0, len(value), _BANK_BITS)]
-
 
 def lutram(shape: ShapeLike, depth: int, init: Sequence[int] = ()) -> memory.Memory:
     return memory.Memory(shape=shape, depth=depth, init=init, attrs={"ram_style": "distributed"})

@@ -8,12 +8,14 @@ from amaranth.lib.wiring import In, Out
 
 from ...headers import ICRC_BYTES, MIN_FRAME_BYTES, Envelope
 from ..logic import named, registered
-from ..storage import Ring, banks, delayed_by_ram, feed
+from ..storage import Ring, delayed_by_ram, feed
 from ..streams import beat_layout
 from .calculator import IcrcCalculator
 
 #: Cycles from a frame's last beat to its `foreign` input.
 VERDICT_LAG = 2
+#: A whole number of RAM cells on AMD's and Lattice's parts.
+_BANK_BITS = 140
 
 #: All 0 but on a last beat. Where it `spills`, the second half of the ICRC needs a beat of its own.
 _ENDING = data.StructLayout(
@@ -157,15 +159,16 @@ class IcrcAppender(wiring.Component):
 
 
 def _last_popped(m: Module, ring: Ring, pushed: Value) -> Value:
-    """Each bank counts its own read address."""
-    read = []
+    """Each bank counts its own read address, as one register would reach too far."""
+    banks = []
     read_at = ring.last_read_at
-    for number, bank in enumerate(banks(pushed)):
-        if number:
+    for start in range(0, len(pushed), _BANK_BITS):
+        if start:
             read_at = Signal.like(ring.last_read_at, name="bank_read_at")
             with m.If(ring.pop):
                 m.d.sync += read_at.eq(read_at + 1)
-        read.append(
+        bank = pushed[start : start + _BANK_BITS]
+        banks.append(
             delayed_by_ram(m, bank, write=ring.push, write_at=ring.write_at, read_at=read_at)
         )
-    return Cat(read)
+    return Cat(banks)

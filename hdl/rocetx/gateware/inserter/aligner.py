@@ -9,9 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ...config import Config
 from ..logic import choose, lookup, named, registered, runs
 from ..packets import payload_layout
-from ..storage import Ring, banks, delayed_by_ram, feed
-
-_DEPTH = 16
+from ..storage import Ring, delayed_by_ram, feed
 
 
 class Aligner(wiring.Component):
@@ -48,7 +46,7 @@ class Aligner(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         lanes, offsets = self._lanes, self._offsets
-        m.submodules.ring = ring = Ring(depth=_DEPTH)
+        m.submodules.ring = ring = Ring(depth=16)
         m.d.comb += [
             ring.push.eq(self.payload.valid),
             ring.publish.eq(self.payload.valid),
@@ -57,21 +55,17 @@ class Aligner(wiring.Component):
             self.available.eq(ring.available),
         ]
 
-        pushed = {"write": ring.push, "write_at": ring.write_at}
         wraps = [[lane + offset >= lanes for offset in offsets] for lane in range(lanes)]
-        stored = Cat(self.payload.payload.abort, self.payload.payload.data)
-        # The first lane never wraps, so the abort flag travels with it.
-        bits_wrap = [wraps[0], *(lane for lane in wraps for _ in range(8))]
         read = []
-        for run in runs(bits_wrap):
-            wrapped = lookup(self.offset, bits_wrap[run.start])
-            next_read_at = named(m, Mux(wrapped, ring.last_read_at, ring.read_at), "next_read_at")
-            for number, bank in enumerate(banks(stored[run])):
-                # The first value is never used, but keeps synthesis from merging the two copies.
-                first = number % 2 * (_DEPTH - 1)
-                read_at = Signal(range(_DEPTH), init=first, reset_less=True)
-                m.d.sync += read_at.eq(next_read_at)
-                read.append(delayed_by_ram(m, bank, **pushed, read_at=read_at))
+        for run in runs(wraps):
+            read_at = Mux(lookup(self.offset, wraps[run.start]), ring.last_read_at, ring.read_at)
+            read_at = registered(m, read_at, "read_at")
+            stored = self.payload.payload.data[8 * run.start : 8 * run.stop]
+            # The first lane never wraps, so the abort flag travels with it.
+            stored = Cat(self.payload.payload.abort, stored) if run.start == 0 else stored
+            read.append(
+                delayed_by_ram(m, stored, write=ring.push, write_at=ring.write_at, read_at=read_at)
+            )
         entries = named(m, Cat(read), "entries")
         m.d.sync += self.abort.eq(entries[0] & registered(m, self.pop, "popped", reset=True))
 
