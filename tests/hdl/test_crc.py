@@ -1,10 +1,11 @@
 """The CRC's mathematics against zlib, and its gateware on a basis of its inputs."""
 
 import random
+import subprocess
 import zlib
 
 import pytest
-from amaranth.sim import Simulator
+from amaranth.back import verilog
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from rocetx.gateware.crc import algebra
 from rocetx.gateware.crc.narrowing import narrow, powers
 from rocetx.gateware.crc.pipeline import CrcPipeline, unfinished
 from rocetx.gateware.crc.sharing import share
+from rocetx_sim.toolchain import find_tool
 
 
 def register_after(data, state=0):
@@ -83,9 +85,40 @@ def basis_frames(width):
     yield random.Random(width).randbytes(5 * lanes - 2)
 
 
+def states_in_icarus(crc, beats, folder):
+    """The output before each beat's clock edge."""
+    steps = "\n".join(
+        f"step({len(crc.data)}'h{data[::-1].hex()}, {int(state is not None)}, {len(data) - 1} / 4);"
+        for data, state in beats
+    )
+    (folder / "bench.v").write_text(f"""
+        module bench;
+          reg clk = 0, last;
+          reg [{len(crc.data) - 1}:0] data;
+          reg [7:0] last_word;
+          wire [31:0] state;
+          top crc(.clk(clk), .rst(1'b0), .valid(1'b1), .data(data), .last(last),
+                  .last_word(last_word), .state(state));
+          task step(input [{len(crc.data) - 1}:0] bits, input ends, input [7:0] word);
+            begin
+              {{data, last, last_word}} = {{bits, ends, word}};
+              #1 $display("%h", state);
+              clk = 1;
+              #1 clk = 0;
+            end
+          endtask
+          initial begin {steps} end
+        endmodule
+        {verilog.convert(crc, emit_src=False)}""")
+    iverilog = find_tool("iverilog")
+    subprocess.run([iverilog, "-o", "bench", "bench.v"], cwd=folder, check=True)
+    said = subprocess.check_output([iverilog.with_name("vvp"), "bench"], cwd=folder, text=True)
+    return [int(line, 16) for line in said.split()]
+
+
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("width", WIDTHS)
-def test_the_pipeline_on_a_basis(width, exact):
+def test_the_pipeline_on_a_basis(width, exact, tmp_path):
     crc, lanes = CrcPipeline(width=width, seeds=[], exact=exact), width // 8
 
     def result(frame):
@@ -97,21 +130,7 @@ def test_the_pipeline_on_a_basis(width, exact):
         for frame in basis_frames(width)
         for at in range(0, len(frame), lanes)
     ]
-    states = []
-
-    async def bench(sim):
-        sim.set(crc.valid, 1)
-        for data, state in [*beats, *beats[:1] * crc.latency]:
-            sim.set(crc.data, int.from_bytes(data, "little"))
-            sim.set(crc.last, state is not None)
-            sim.set(crc.last_word, (len(data) - 1) // 4)
-            states.append(sim.get(crc.state))
-            await sim.tick()
-
-    simulator = Simulator(crc)
-    simulator.add_clock(1e-6)
-    simulator.add_testbench(bench)
-    simulator.run()
+    states = states_in_icarus(crc, [*beats, *beats[:1] * crc.latency], tmp_path)
     pairs = zip(states[crc.latency :], beats, strict=True)
     results = [(got, wanted) for got, (_, wanted) in pairs if wanted is not None]
     assert len(results) > width
