@@ -1,5 +1,7 @@
 """The designs whose figures are quoted."""
 
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from rocetx.config import Config, load_config
@@ -24,8 +26,8 @@ def headline_verilog(design: str) -> tuple[str, str]:
     return generated_verilog(config), "rocetx_core"
 
 
-def print_table(headings: list[str], rows: list[list[object]]) -> None:
-    """In Markdown, as docs/performance.md has it."""
-    for row in (headings, ["---"] * len(headings), *rows):
+def print_table(headings: list[str], rows: Iterable[list[object]]) -> None:
+    """In Markdown, as docs/performance.md has it, and each row as soon as it is known."""
+    for row in chain([headings, ["---"] * len(headings)], rows):
         cells = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |")
+        print(f"| {' | '.join(cells)} |", flush=True)

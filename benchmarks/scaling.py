@@ -18,23 +18,26 @@ def _figures(tables: dict[str, object]) -> list[object]:
     return [figures.luts, figures.flip_flops, f"{figures.block_rams:g}", figures.depth]
 
 
+def _width_row(width: int) -> list[object]:
+    tables = transmit_path().model_dump(exclude_unset=True)
+    # The regressions show that there is no idle cycle at any width.
+    beats = -(-8 * (_PAYLOAD_BYTES + _HEADER_BYTES) // width)
+    figures = _figures(tables | {"core": tables["core"] | {"width": width}})
+    return [width, *figures, f"{8 * _PAYLOAD_BYTES / beats / 10:.1f}"]
+
+
+def _queue_pair_row(count: int) -> list[object]:
+    tables = full_core().model_dump(exclude_unset=True)
+    more = [tables["qp"][0] | {"qpn": 0x100 + n, "cm_port": 8000 + n} for n in range(count)]
+    return [count, *_figures(tables | {"qp": [*tables["qp"], *more][:count]})]
+
+
 def main() -> None:
     headings = ["LUTs", "Flip-flops", "Block RAMs", "Depth"]
-    tables = transmit_path().model_dump(exclude_unset=True)
-    rows: list[list[object]] = []
-    for width in WIDTHS:
-        # The regressions show that there is no idle cycle at any width.
-        beats = -(-8 * (_PAYLOAD_BYTES + _HEADER_BYTES) // width)
-        figures = _figures(tables | {"core": tables["core"] | {"width": width}})
-        rows.append([width, *figures, f"{8 * _PAYLOAD_BYTES / beats / 10:.1f}"])
-    print_table(["Transmit path: bits", *headings, "Gb/s for each 100 MHz"], rows)
-    print(flush=True)
-    tables = full_core().model_dump(exclude_unset=True)
-    rows = []
-    for count in _QUEUE_PAIRS:
-        more = [tables["qp"][0] | {"qpn": 0x100 + n, "cm_port": 8000 + n} for n in range(count)]
-        rows.append([count, *_figures(tables | {"qp": [*tables["qp"], *more][:count]})])
-    print_table(["Full core: queue pairs", *headings], rows)
+    rate = "Gb/s for each 100 MHz"
+    print_table(["Transmit path: bits", *headings, rate], map(_width_row, WIDTHS))
+    print()
+    print_table(["Full core: queue pairs", *headings], map(_queue_pair_row, _QUEUE_PAIRS))
 
 
 if __name__ == "__main__":
