@@ -135,9 +135,12 @@ def own_work(folder: Path) -> bool:
     print(f"With the disk taken out: cores for 100G (target {MOST_CORES_AT_100G})")
     verdicts = []
     for case in CASES:
-        run = _record(Recorder(folder), case, 10_000_000, disk={"fault": "absent"})
-        cores = run.cpu_seconds_per_gigabyte * 12.5
-        verdicts.append(_judge(f"{case}: {cores:.3f}", cores <= MOST_CORES_AT_100G))
+        runs = [
+            _record(Recorder(folder), case, 10_000_000, disk={"fault": "absent"}) for _ in range(5)
+        ]
+        least, _, cores, _, most = sorted(run.cpu_seconds_per_gigabyte * 12.5 for run in runs)
+        line = f"{case}: {cores:.3f} ({least:.3f} to {most:.3f})"
+        verdicts.append(_judge(line, cores <= MOST_CORES_AT_100G))
     return all(verdicts)
 
 

@@ -6,13 +6,15 @@
  * FAKE_DISK_ROOM is the bytes of data after which writes fail, with FAKE_DISK_ERRNO.
  * FAKE_DISK_SYNCS is the number of syncs after which they fail.
  * FAKE_DISK_FAULT is "no-ring", "no-direct" (the flag is refused), "no-direct-write", "short" (each
- * write does a half), "stuck", or "absent": writes are done at once, and store nothing.
+ * write does a half), "slow" (one write is done for each wait), "stuck", or "absent": writes are done
+ * at once, and store nothing.
  */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +32,7 @@ static _Atomic long skipped_ms;
 static long tick_ms, room, syncs;
 static const char *fault;
 static FILE *log_file;
+static bool has_waited;
 static const struct iovec *buffers;
 
 static long setting(const char *name, long absent) { return getenv(name) ? atol(getenv(name)) : absent; }
@@ -121,16 +124,23 @@ unsigned io_uring_peek_batch_cqe(struct io_uring *ring, struct io_uring_cqe **re
     static struct io_uring_cqe result;
     if (!pending_count)
         return 0;
-    if (!is("absent") && (is("stuck") || rand() % 3)) {
+    if (!is("absent") && (is("stuck") || (is("slow") ? !has_waited : rand() % 3))) {
         skipped_ms += tick_ms;
         return 0;
     }
+    has_waited = false;
     struct io_uring_sqe *chosen = &pending[rand() % pending_count];
     result.user_data = chosen->user_data;
     result.res = (int)write_data(chosen);
     *chosen = pending[--pending_count];
     *results = &result;
     return 1;
+}
+
+int ppoll(struct pollfd *awaited, nfds_t count, const struct timespec *time, const sigset_t *mask)
+{
+    has_waited = true;
+    return ((typeof(ppoll) *)dlsym(RTLD_NEXT, "ppoll"))(awaited, count, time, mask);
 }
 
 ssize_t pwrite(int descriptor, const void *data, size_t length, off_t offset)

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -126,11 +127,34 @@ def test_short_messages_in_large_slots_are_gathered_only_for_a_disk_that_is_behi
     recorder, monkeypatch
 ):
     monkeypatch.setattr(FolderBlocks, "check_samples", lambda *_: None)  # one disk stores nothing
-    for disk, size in (({"fault": "absent"}, 4096), ({}, 4000)):
-        recorder.run(nic=flood(4000), count=20_000, depth=4096, message_size=8192, disk=disk)
-        strides = [array.data.strides[0] for array in recorder.read().arrays(start=-5000)]
+    # The first eight writes, of about 1,000 messages each, fill the slow disk.
+    for fault, depth, size in (("absent", 4096, 4096), ("slow", 4096, 4000), ("slow", 16384, 4000)):
+        disk = {"fault": fault}
+        recorder.run(nic=flood(4000), count=20_000, depth=depth, message_size=8192, disk=disk)
+        strides = [array.data.strides[0] for array in recorder.read().arrays(start=10_000)]
         assert set(strides) == {size}
         shutil.rmtree(recorder.folders[0])
+
+
+def test_copying_needs_no_fresh_memory_once_the_stream_runs(recorder):
+    """A page fault for each page of the first copies would stall the stream's start."""
+
+    def resident_mib(length):
+        options, disk = {"idle_ms": None}, {"fault": "absent"}
+        process = recorder.start(nic=flood(length), depth=16384, options=options, disk=disk)
+        try:
+            while (recorder.folders[0] / "recording.rows").stat().st_size < 1000:
+                assert process.poll() is None
+                time.sleep(0.01)
+            status = Path(f"/proc/{process.pid}/status").read_text()
+        finally:
+            process.kill()
+        finish(process, -signal.SIGKILL)
+        shutil.rmtree(recorder.folders[0])
+        return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
+
+    copied, straight_from_the_ring = resident_mib(3000), resident_mib(4096)
+    assert copied - straight_from_the_ring < 8
 
 
 def test_folders_share_the_stream_and_files_rotate_by_size(striped):

@@ -15,6 +15,7 @@ enum { HUGE_PAGE = 2 << 20, BUFFER_BYTES = 1 << 30, MOST_BUFFERS = 1024 };
 size_t unit;
 static struct io_uring ring;
 static bool has_ring;
+static unsigned in_flight, most_in_flight;
 static const uint8_t *registered;
 static size_t registered_size;
 
@@ -22,6 +23,7 @@ void open_disk(unsigned most_writes)
 {
     long page = sysconf(_SC_PAGESIZE);
     unit = page > SMALLEST_UNIT ? (size_t)page : SMALLEST_UNIT;
+    most_in_flight = most_writes;
     int result = io_uring_queue_init(most_writes, &ring, 0);
     if (!(has_ring = !result))
         say("The kernel refuses io_uring (%s), so writes are made one at a time, which is slower.",
@@ -101,6 +103,7 @@ static bool take_result(struct write *w, ssize_t result)
     }
     w->is_done = w->problem || w->written == w->size;
     file->in_flight -= w->is_done;
+    in_flight -= w->is_done;
     return !w->is_done;
 }
 
@@ -129,6 +132,8 @@ static void issue(struct write *w)
     }
 }
 
+bool disk_is_busy(void) { return in_flight == most_in_flight; }
+
 /* A trickle ends between two units, and goes through the page cache, so that it needs no padding.
  * The two kinds of write must not meet in one file, so each waits for the other to be done. */
 bool start_write(struct write *w)
@@ -137,13 +142,14 @@ bool start_write(struct write *w)
     bool is_direct = !file->folder->refuses_direct && !((w->offset | w->size) & (unit - 1));
     if ((w->is_done = !w->size))
         return true;
-    if (is_direct != file->is_direct && file->in_flight)
+    if (disk_is_busy() || (is_direct != file->is_direct && file->in_flight))
         return false;
     if (!set_direct(file, is_direct))
         forgo_direct(file->folder, errno);
     if (file->is_direct)
         reserve_space(file, w->offset + w->size);
     file->in_flight++;
+    in_flight++;
     issue(w);
     return true;
 }

@@ -140,6 +140,7 @@ extern size_t unit;
 
 void open_disk(unsigned most_writes);
 void register_slots_with_disk(void *memory, size_t size);
+bool disk_is_busy(void); /* with its most writes */
 bool start_write(struct write *); /* false: try again once another is done */
 void reap_writes(void);
 void await_write(long nanoseconds);

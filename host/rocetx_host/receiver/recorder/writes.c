@@ -12,7 +12,9 @@
 enum {
     MOST_PIECES = 1 << 16,
     WRITE_BYTES = 16 << 20,
-    COPY_BYTES = 8 << 20,
+    COPY_BYTES = 4 << 20,
+    /* A write is closed with this much room left, so that few pieces are spread over two. */
+    SPARE_COPY_BYTES = 128 << 10,
     WRITES_PER_FOLDER = 8,
     MOST_WRITES = 128,
     WRITES_PER_RING = 8,
@@ -51,16 +53,18 @@ bool open_writes(const struct plan *plan, struct reception *given)
     write_count = WRITES_PER_FOLDER * ((uint64_t)plan->folder_count + 1);
     write_count = write_count < MOST_WRITES ? write_count : MOST_WRITES;
     size_t size = write_count * COPY_BYTES;
-    uint8_t *copies = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    uint8_t *copies = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copies == MAP_FAILED || !(writes = calloc(write_count, sizeof *writes))) {
         say("rocetx: Cannot allocate %zu MiB. Close other programs.", size >> 20);
         return false;
     }
     madvise(copies, size, MADV_HUGEPAGE);
+    /* Faulting these pages in can take longer than the ring lasts, so it is done before the stream. */
+    memset(copies, 0, size);
     for (uint64_t i = 0; i < write_count; i++)
         writes[i].copies = copies + i * COPY_BYTES;
-    open_disk((unsigned)write_count);
+    /* The other half is gathered meanwhile, so the disk never waits for the copying. */
+    open_disk((unsigned)write_count / 2);
     return true;
 }
 
@@ -252,8 +256,8 @@ static bool place_piece(double now)
     w->slots += piece->slots;
     uint32_t depth = reception->info->depth < MOST_PIECES ? reception->info->depth : MOST_PIECES;
     /* The next piece and the padding around it may need three vectors. */
-    if (w->size >= WRITE_BYTES || w->copied >= COPY_BYTES / 2 || w->vector_count > MOST_VECTORS - 3 ||
-        w->slots >= depth / WRITES_PER_RING)
+    if (w->size >= WRITE_BYTES || w->copied >= COPY_BYTES - SPARE_COPY_BYTES ||
+        w->vector_count > MOST_VECTORS - 3 || w->slots >= depth / WRITES_PER_RING)
         close_write();
     return true;
 }
@@ -273,18 +277,27 @@ static void finish_write(struct write *w)
     leave_file(w->file);
 }
 
+static void feed_disk(double now)
+{
+    reap_writes();
+    while (started < opened && start_write(write_at(started)))
+        started++;
+    if (started < opened && disk_is_busy())
+        gathers_until = now + GATHERING_SECONDS;
+}
+
 int advance_writes(double now, bool hurry)
 {
     uint64_t before = finished;
-    reap_writes();
+    feed_disk(now);
     for (; ended < started && write_at(ended)->is_done; ended++)
         finish_write(write_at(ended));
     while (placed < taken && !disk_has_failed() && place_piece(now))
-        ;
+        if (!open_write)
+            feed_disk(now);
     if (open_write && (hurry || now - open_write->opened_at >= LONGEST_OPEN_SECONDS))
         close_write();
-    while (started < opened && start_write(write_at(started)))
-        started++;
+    feed_disk(now);
     return (int)(finished - before);
 }
 
