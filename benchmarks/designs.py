@@ -40,6 +40,12 @@ def with_every_option() -> Config:
     return _full_core_with(core, control={"write": True, "user_bytes": 65536})
 
 
+def with_largest_replay(queue_pairs: int) -> Config:
+    config = with_queue_pairs(queue_pairs).model_dump(exclude_unset=True)
+    core = config["core"] | {"replay_kib": REPLAY_SIZES_KIB[-1], "replay_ram": "ultra"}
+    return Config.model_validate(config | {"core": core})
+
+
 def with_largest_rams() -> Config:
     """In UltraRAM, since no part has that much block RAM."""
     sizes = {"input_fifo_kib": FIFO_SIZES_KIB[-1], "replay_kib": REPLAY_SIZES_KIB[-1]}
@@ -53,6 +59,8 @@ TIMED: dict[str, Callable[[], Config]] = {
     "Largest RAMs": with_largest_rams,
     "16 queue pairs": lambda: with_queue_pairs(16),
     "64 queue pairs": lambda: with_queue_pairs(64),
+    "Largest replay buffer, 16 queue pairs": lambda: with_largest_replay(16),
+    "Largest replay buffer, 64 queue pairs": lambda: with_largest_replay(64),
 }
 
 

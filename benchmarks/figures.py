@@ -43,6 +43,8 @@ LONGEST_PATH_NS = {
     "Largest RAMs": Target(3.1, 2.8),
     "16 queue pairs": Target(3.1, 2.8),
     "64 queue pairs": Target(4.0, 3.1),
+    "Largest replay buffer, 16 queue pairs": Target(3.1, 2.8),
+    "Largest replay buffer, 64 queue pairs": Target(4.0, 3.1),
 }
 #: Lower limits.
 ROUTED_MHZ = {"ICRC unit": Target(), "Transmit path": Target(200, 260)}

@@ -90,7 +90,7 @@ def _wire_use(name: str, config: Config, host: Host) -> list[Figure]:
     return [
         Figure(
             f"{name}, {size:,}-byte messages",
-            _send(config, total, size, peer).wire_use,
+            send(config, total, size, peer).wire_use,
             "%",
             target,
         )
@@ -103,7 +103,7 @@ def _under_loss(config: Config, message_size: int) -> Figure:
 
     p is the share of frames that the link did lose on the way out, since a run is short.
     """
-    result = _send(config, LOSSY_SIZES[message_size], message_size, ModelPeer, loss=LOSS)
+    result = send(config, LOSSY_SIZES[message_size], message_size, ModelPeer, loss=LOSS)
     wire = result.wire
     lost = result.outward["loss"] / wire.frames
     in_flight = math.floor(1000 * ROUND_TRIP_US / (wire.useful_ns / (wire.frames - wire.resent)))
@@ -117,7 +117,7 @@ def _under_loss(config: Config, message_size: int) -> Figure:
 
 def _under_heavy_loss(config: Config, seed: int) -> Figure:
     """As `rocetx sim examples/stream.toml --pattern 96M --loss 1% --delay-us 5 --seed N`."""
-    result = _send(config, HEAVY_LOSS_BYTES, None, ModelPeer, loss=HEAVY_LOSS, seed=seed)
+    result = send(config, HEAVY_LOSS_BYTES, None, ModelPeer, loss=HEAVY_LOSS, seed=seed)
     name = f"Goodput with {HEAVY_LOSS:.0%} loss each way, seed {seed}"
     return Figure(name, result.goodput_gbps, "Gb/s", HEAVY_LOSS_LEAST_GBPS)
 
@@ -134,7 +134,7 @@ def _jump(config: Config, to_us: float, most: float | None = None) -> Figure:
             answers = super().exchange(frames, now_ns)
             return [Frame(time_ns + late_ns, data) for time_ns, data in answers]
 
-    wire = _send(config, JUMP_BYTES, None, Slowing, delay_us=JUMP_FROM_US / 2).wire
+    wire = send(config, JUMP_BYTES, None, Slowing, delay_us=JUMP_FROM_US / 2).wire
     name = f"Resent when the round trip jumps to {to_us} us ({wire.resent} of {wire.frames} frames)"
     return Figure(name, wire.resent / wire.frames, "%", most=most)
 
@@ -157,18 +157,18 @@ def _stall_after_losing_the_last(config: Config, packets: int) -> float:
                 frames, self.has_lost = frames[:-1], True
             return super().exchange(frames, now_ns)
 
-    return _send(config, packets * 4096, 1 << 20, Losing).wire.longest_pause_ns / 1000
+    return send(config, packets * 4096, 1 << 20, Losing).wire.longest_pause_ns / 1000
 
 
 def _rnr_stall(config: Config, code: int) -> Figure:
     """The second message finds the ring full, for a moment."""
     host = Host(receives=1, hold_us=1, credit_code=0x1E, rnr_code=code)
-    result = _send(config, 2 * 4096, 4096, functools.partial(ModelPeer, host=host))
+    result = send(config, 2 * 4096, 4096, functools.partial(ModelPeer, host=host))
     stall_us = result.wire.longest_pause_ns / 1000
     return Figure(f"Stall after an RNR NAK with code {code}", stall_us, "us")
 
 
-def _send(
+def send(
     config: Config,
     size: int,
     message_size: int | None,
@@ -177,13 +177,17 @@ def _send(
     loss: float = 0,
     delay_us: float = ROUND_TRIP_US / 2,
     seed: int = 1,
+    qp: int = 0,
+    source_gbps: float | None = None,
 ) -> Result:
+    """Ends the benchmark unless every byte arrives."""
     opcode = Opcode.WRITE_IMM if config.core.input == "work" else None
     result = simulate(
-        plan(config, size, opcode=opcode, message_size=message_size),
+        plan(config, size, qp=qp, opcode=opcode, message_size=message_size),
         pattern_reader(),
         peer=peer,
         impairments=Impairments(loss=loss, delay_us=delay_us, seed=seed),
+        source_gbps=source_gbps,
     )
     if result.faults:
         raise SystemExit(" ".join(result.faults))

@@ -16,6 +16,9 @@ from rocetx_sim.toolchain import find_tool
 _SYNTHESIS = "synth_xilinx -family xcup -noiopad -noclkbuf"
 #: ABC proves its own result, which does not change it, but may never end on a wide XOR network.
 _NO_SELF_CHECK = "scratchpad -set abc9.verify false"
+#: Yosys indexes the whole module anew for each RAM in it, and a deep buffer has hundreds of banks.
+#: So a bank is mapped once, as a module, and flattened afterwards.
+_KEEP_BANKS = "setattr -mod -set keep_hierarchy 1 *__ultra_ram_*"
 _LUTS_IN = {
     **{f"LUT{inputs}": 1 for inputs in range(1, 7)},
     "SRL16E": 1,
@@ -128,18 +131,20 @@ def _synthesize(verilog: str, top: str, options: str) -> dict[str, Any]:
 
 def _run_yosys(verilog: str, top: str, options: str) -> Path:
     script = (
-        f"read_verilog design.v; {_NO_SELF_CHECK}; {_SYNTHESIS} {options} -top {top}; "
-        "write_json netlist.json"
+        f"read_verilog design.v; {_NO_SELF_CHECK}; {_KEEP_BANKS}; "
+        f"{_SYNTHESIS} {options} -top {top}; "
     )
     if "-flatten" in options:
-        script += "; splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
+        script += "setattr -mod -unset keep_hierarchy; flatten; write_json netlist.json; "
+        script += "splitnets; opt_clean -purge; write_verilog -noattr netlist.v"
+    else:
+        script += "write_json netlist.json"
 
     def run(folder: Path) -> None:
         (folder / "design.v").write_text(_with_separate_initials(verilog))
-        # Its block RAM mapping warns about every port.
-        subprocess.run(
-            [find_tool("yosys"), "-qq", "-w", "Resizing", "-p", script], cwd=folder, check=True
-        )
+        # Its block RAM mapping warns about every port, and most designs have no UltraRAM.
+        quiet = ["-qq", "-w", "Resizing|ultra_ram"]
+        subprocess.run([find_tool("yosys"), *quiet, "-p", script], cwd=folder, check=True)
 
     return cached_directory("synthesis", digest(verilog, script), run)
 

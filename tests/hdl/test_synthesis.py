@@ -42,7 +42,7 @@ def test_the_recorded_figures_meet_their_targets():
     assert figures.missed(recorded) == []
     assert figures.missed(recorded | {"Latency in cycles": 18}) == ["Latency in cycles"]
     estimates = figures.recorded()["timing"]
-    assert {"Full core", "Every option", "16 queue pairs", "64 queue pairs"} <= estimates.keys()
+    assert estimates.keys() == figures.LONGEST_PATH_NS.keys()
     assert figures.too_slow(estimates) == []
     assert figures.too_slow({"Full core": {"ns": 2.81}}) == ["Full core"]
 

@@ -16,9 +16,9 @@ from . import layouts
 class Committer(wiring.Component):
     """Gives each good packet its PSN. It looks at a descriptor in one cycle, and acts in the next.
 
-    It never waits for a peer, so one queue pair cannot hold up another's descriptors. Only a
-    flushed request waits here, until those before it have been flushed too: completions must
-    keep the order of the requests.
+    A flushed request waits here until those before it have been flushed too: completions must
+    keep the order of the requests. A descriptor also waits for a full send queue, but `Occupancy`
+    stops a queue pair's packets before that, so that it holds up no other's.
 
     Latency: `LATENCY` cycles from a descriptor, or from `refusing`, to the new state.
 
@@ -72,7 +72,10 @@ class Committer(wiring.Component):
         joins = descriptor.qp_exists & ~refused & (is_good | outcome.ends_message)
         discarding = Signal()
         looks = self.descriptors.valid & ~self.commits.valid & ~discarding
-        m.d.sync += [self.commits.valid.eq(looks & joins), discarding.eq(looks & ~joins)]
+        commits = looks & joins
+        if layouts.queue_can_fill(config):
+            commits &= ~self._is_full(now)
+        m.d.sync += [self.commits.valid.eq(commits), discarding.eq(looks & ~joins)]
 
         # Act.
         state, is_packet = registered(m, now, "state"), registered(m, is_good, "is_packet")
@@ -112,6 +115,11 @@ class Committer(wiring.Component):
         with m.If(self.descriptors.ready):
             m.d.sync += in_message.eq((in_message | self.commits.valid) & ~outcome.ends_message)
         return m
+
+    def _is_full(self, state: data.View) -> Value:
+        """The counts are then a whole queue apart. A subtraction would take longer."""
+        bits = layouts.queue_bits(self._config)
+        return (state.entries ^ self.retired.state.entries)[: bits + 1] == 1 << bits
 
 
 def written_on_commit(

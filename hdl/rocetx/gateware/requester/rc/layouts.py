@@ -22,6 +22,7 @@ from ....config import Config
 from ....config.queue_pair import MTUS
 from ....headers import BTH
 from ...lib.offer import offer
+from ...lib.ram import DEEPEST_BLOCK_RAM
 from ...shared.packets import LENGTH_BITS, OUTCOME, extension_bits, qp_bits
 
 CELL_BYTES = 256
@@ -30,10 +31,13 @@ PACKET_CELLS = MTUS[-1] // CELL_BYTES
 PSN_BITS = BTH.fields["psn"]
 #: Of an `ibv_wc_status`.
 STATUS_BITS = 4
+DESCRIPTOR_FIFO_DEPTH = 16
 JOB_FIFO_DEPTH = 16
 #: Of the running counts of jobs. Beyond a FIFO of them, there is one in each of the few stages up
 #: to the header inserter's output, so twice the FIFO is enough.
 JOB_COUNT_BITS = (2 * JOB_FIFO_DEPTH - 1).bit_length()
+#: However many send queues there are, each has room for 4 MiB in packets of the largest MTU.
+_LEAST_QUEUE_ENTRIES = 1024
 
 
 def cell_count(config: Config) -> int:
@@ -42,6 +46,25 @@ def cell_count(config: Config) -> int:
 
 def cell_bits(config: Config) -> int:
     return cell_count(config).bit_length() - 1
+
+
+def queue_entries(config: Config) -> int:
+    """Of each send queue: one for each cell, as far as one block RAM is deep enough for all.
+
+    The scheduler and the retirer decide on an entry in the cycle after they ask for it, which
+    leaves no time for a chain of RAMs or for a pipeline.
+    """
+    unchained = DEEPEST_BLOCK_RAM >> qp_bits(config)
+    return min(cell_count(config), max(unchained, _LEAST_QUEUE_ENTRIES))
+
+
+def queue_bits(config: Config) -> int:
+    return queue_entries(config).bit_length() - 1
+
+
+def queue_can_fill(config: Config) -> bool:
+    """Whether a send queue can be full while cells are free."""
+    return queue_entries(config) < cell_count(config)
 
 
 def beat_bits(config: Config) -> int:
@@ -106,7 +129,7 @@ def commits(config: Config) -> stream.Signature:
     """Descriptors that join the send queue of `qp` as its entry `index`, and with `is_packet` get
     a `psn`. `breaks_message`: this failure ends a message that is partly sent. `flushed`: it comes
     after such a failure."""
-    bits = cell_bits(config)
+    bits = queue_bits(config)
     fields = {
         "qp": qp_bits(config),
         "index": bits,

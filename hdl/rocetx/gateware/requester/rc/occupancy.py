@@ -17,6 +17,8 @@ from .layouts import PACKET_CELLS
 _SHARE_BITS = 3
 #: From a look at the counts to its verdict.
 _LOOK_LATENCY = 2
+#: From a verdict to the ingress's wait, with cycles to spare.
+_WAIT_LATENCY = 8
 
 
 class Occupancy(wiring.Component):
@@ -44,6 +46,8 @@ class Occupancy(wiring.Component):
         One bit for each queue pair for which the source may begin another message.
     committed, freed : Out
         Views of the committer's and the retirer's counts of cells.
+    retired : Out
+        A view of the retirer's count of entries, if a send queue can fill.
     """
 
     EMPTY_LATENCY = _LOOK_LATENCY + 1
@@ -62,6 +66,7 @@ class Occupancy(wiring.Component):
                 "ready": Out(qps),
                 "committed": Out(layouts.view(config, layouts.committed_layout(config))),
                 "freed": Out(layouts.view(config, layouts.freed_layout(config))),
+                "retired": Out(layouts.view(config, layouts.retired_layout(config))),
             }
         )
 
@@ -80,7 +85,7 @@ class Occupancy(wiring.Component):
             kept_back = min((qps - 1) * kept_back, layouts.cell_count(config) // 2)
             always_allowed = PACKET_CELLS
         qp, next_qp = self._next_look(m)
-        for view in (self.committed, self.freed):
+        for view in (self.committed, self.freed, self.retired):
             look_ahead(m, view, qp, next_qp)
         difference = self.committed.state.cells - self.freed.state.cells
         held = registered(m, difference[: len(self.free_cells)], "held", reset=True)
@@ -93,6 +98,16 @@ class Occupancy(wiring.Component):
         def below_share(kept_back: int) -> Value:
             return less(held[_SHARE_BITS:], registered(m, self.free_cells - kept_back, "spare"))
 
+        queued = self.committed.state.entries - self.retired.state.entries
+        queued = registered(m, queued[: layouts.queue_bits(config) + 1], "queued", reset=True)
+
+        def queue_takes(packets: int) -> Value:
+            """So many more, beside the descriptors and the commits that the last look missed."""
+            if not layouts.queue_can_fill(config):
+                return Const(1)
+            unseen = layouts.DESCRIPTOR_FIFO_DEPTH + qps + _LOOK_LATENCY + _WAIT_LATENCY
+            return queued < layouts.queue_entries(config) - unseen - packets
+
         # A commit overrules the looks that came too early to see it.
         committed = one_hot(
             registered(m, self.commits.payload.qp, "committed_qp", cycles=_LOOK_LATENCY),
@@ -104,6 +119,8 @@ class Occupancy(wiring.Component):
             within_share = (held < always_allowed) | below_share(kept_back) & self._below_cap(
                 m, held
             )
+            # The smallest MTU is a cell, so `under_way` counts packets too.
+            within_share &= queue_takes(under_way)
             m.d.sync += self.within_share.eq(updated(self.within_share, within_share))
         if config.core.input == "stream":
             # Each has its own channel in the input buffer, which says when a waiting source is to
@@ -114,7 +131,7 @@ class Occupancy(wiring.Component):
         # `ready` falls earlier, by what the source has handed in and what it begins just then.
         some_free = self.free_cells >= under_way
         ready = some_free if qps == 1 else (held == 0) & some_free | below_share(2 * kept_back)
-        m.d.sync += self.ready.eq(updated(self.ready, ready))
+        m.d.sync += self.ready.eq(updated(self.ready, ready & queue_takes(2 * under_way)))
         return m
 
     def _below_cap(self, m: Module, held: Value) -> Value:

@@ -30,7 +30,6 @@ SETTLING_CYCLES = max(
     Committer.LATENCY + Occupancy.EMPTY_LATENCY,
     *(part.LATENCY for part in (Scheduler, AckProcessor, Timers, Retirer)),
 )
-_DESCRIPTOR_FIFO_DEPTH = 16
 _SUPERVISED = ("error", "halted", "flushing", "refusing")
 
 
@@ -119,14 +118,16 @@ class RcRequester(Part):
         )
         self._config = config
         self._allocator = CellAllocator(config)
-        self._descriptors = Fifo(layouts.descriptor_layout(config), depth=_DESCRIPTOR_FIFO_DEPTH)
+        self._descriptors = Fifo(
+            layouts.descriptor_layout(config), depth=layouts.DESCRIPTOR_FIFO_DEPTH
+        )
         self._committer = Committer(config, views=3)
         self._scheduler = Scheduler(config, views=3)
         self._prober = Prober(config)
         self._buffer = ReplayBuffer(config)
         self._ack_processor = AckProcessor(config, views=4 + config.can_resume)
         self._timers = Timers(config)
-        self._retirer = Retirer(config, views=2 + config.can_resume)
+        self._retirer = Retirer(config, views=3 + config.can_resume)
         self._occupancy = Occupancy(config)
         self._supervisor = Supervisor(config, settling_cycles=SETTLING_CYCLES)
         readers = (self._ack_processor, self._timers, self._buffer)
@@ -234,6 +235,8 @@ class RcRequester(Part):
             scheduler.credit_update.eq(acknowledged | retired),
             scheduler.blocked.eq(timers.rnr_waiting | supervisor.halted),
             self._retirer.may_have_work.eq(enqueued | acknowledged | sent | to_flush),
+            timers.departed.valid.eq(scheduler.tx_events.valid),
+            timers.departed.payload.qp.eq(scheduler.tx_events.payload.qp),
             timers.paused.eq(self.paused | supervisor.halted),
             timers.throttled.eq(self.throttled),
             timers.mac_stalled.eq(self.mac_stalled),
@@ -265,7 +268,7 @@ class RcRequester(Part):
             m.d.comb += getattr(self, name).eq(getattr(supervisor, name))
         fifo = self._descriptors
         entered, left = (
-            Signal(range(2 * _DESCRIPTOR_FIFO_DEPTH), name=f"descriptors_{name}")
+            Signal(range(2 * layouts.DESCRIPTOR_FIFO_DEPTH), name=f"descriptors_{name}")
             for name in ("entered", "left")
         )
         with m.If(fifo.i.valid):
@@ -295,7 +298,7 @@ class RcRequester(Part):
             (committer, (scheduler.committed, retirer.committed, occupancy.committed)),
             (scheduler, (acks.sent, timers.sent, retirer.sent)),
             (acks, (scheduler.acked, timers.acked, retirer.acked, self._prober.acked, *acked)),
-            (retirer, (committer.retired, scheduler.retired, *retired)),
+            (retirer, (committer.retired, scheduler.retired, occupancy.retired, *retired)),
         ):
             for view, reader in zip(owner.views, readers, strict=True):
                 connect(m, reader, view)

@@ -111,7 +111,7 @@ class Retirer(wiring.Component):
             self.commits,
             at=Cat(commit.index, commit.qp),
             read_at=Cat(now.entries[: len(commit.index)], qp),
-            depth=layouts.cell_count(config) * qps,
+            depth=layouts.queue_entries(config) * qps,
             cell=commit.descriptor.chain.first,
             is_packet=commit.is_packet,
             fills_receive=commit.is_packet & commit.descriptor.fills_receive,

@@ -109,7 +109,7 @@ class Scheduler(wiring.Component):
         # Look.
         now, acked = Signal(update.shape()), self.acked.state
         m.d.comb += now.eq(Mux(bypasses, update, states.read(qp, next_qp)))
-        entry = self._entry(m, Cat(now.next_psn[: layouts.cell_bits(config)], qp))
+        entry = self._entry(m, Cat(now.next_psn[: layouts.queue_bits(config)], qp))
         state = registered(m, now, "state")
         chosen = registered(m, one_hot(qp, Const(1), qps), "chosen")
         unacked_psn = registered(m, acked.unacked_psn, "unacked_psn")
@@ -118,7 +118,7 @@ class Scheduler(wiring.Component):
         further = (self.committed.state.packets + ~now.next_psn)[: layouts.count_bits(config)]
         further = registered(m, further, "further")
         is_new = ~registered(m, precedes(config, now.next_psn, now.unsent_psn), "is_replay")
-        rewinds = registered(m, choose(qp, rewind_due | self.rewind & ~self.clear), "rewinds")
+        rewinds = registered(m, choose(qp, rewind_due), "rewinds")
         # An ACK that arrives during a replay skips what it covers.
         overtaken = is_reliable(config, qp) & precedes(config, now.next_psn, acked.unacked_psn)
         jumps = named(m, rewinds | registered(m, overtaken, "overtaken"), "jumps")
@@ -206,7 +206,7 @@ class Scheduler(wiring.Component):
             self.commits,
             at=Cat(commit.psn, commit.qp),
             read_at=at,
-            depth=layouts.cell_count(self._config) * len(self._config.qp),
+            depth=layouts.queue_entries(self._config) * len(self._config.qp),
             cell=descriptor.chain.first,
             length=descriptor.length,
             needs_receive=descriptor.needs_receive,

@@ -35,6 +35,8 @@ class Timers(wiring.Component):
     -------
     sequence_nak, rnr_nak : In
         From the ACK processor.
+    departed : In
+        A packet has just been sent, which `sent` shows only in the next cycle.
     paused : In
         One bit for each queue pair: its ACK timer stands still.
     throttled : In
@@ -65,6 +67,7 @@ class Timers(wiring.Component):
             {
                 "sequence_nak": In(layouts.event(config)),
                 "rnr_nak": In(layouts.event(config, timer=5)),
+                "departed": In(layouts.event(config)),
                 "paused": In(qps),
                 "throttled": In(qps),
                 "clear": In(qps),
@@ -113,6 +116,7 @@ class Timers(wiring.Component):
         outstanding = layouts.precedes(config, psns.unacked, psns.unsent)
         all_acked = ~registered(m, is_reliable(config, visit.qp) & outstanding, "outstanding")
         on_the_wire = layouts.precedes(config, psns.unacked, self.sent.state.next_psn)
+        on_the_wire |= self.departed.valid & (self.departed.payload.qp == visit.qp)
         on_the_wire = registered(m, on_the_wire, "on_the_wire")
         unpaused = ~choose(visit.qp, self.paused) & self._tick.link_moved
         running = on_the_wire & registered(m, unpaused & ~rnr.waits, "may_run")
