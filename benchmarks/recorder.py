@@ -38,6 +38,8 @@ class Case(NamedTuple):
 
 
 CASES = (Case(65536, 65536, 0.90, 1.5), Case(4000, 4096, 0.80, None), Case(4000, 65536, 0.80, None))
+#: Padding these would blow up the files, so all are copied. That has no target.
+COPIED = Case(3000, 4096, 0, None)
 MOST_CORES_AT_100G = 0.5
 MOST_GROWTH = 1.5
 _FIO_WAYS = (
@@ -134,13 +136,15 @@ def beside_fio(folder: Path, size: int, rounds: int) -> bool:
 def own_work(folder: Path) -> bool:
     print(f"With the disk taken out: cores for 100G (target {MOST_CORES_AT_100G})")
     verdicts = []
-    for case in CASES:
-        runs = [
-            _record(Recorder(folder), case, 10_000_000, disk={"fault": "absent"}) for _ in range(5)
-        ]
+    for case in (*CASES, COPIED):
+        count = 2_000_000 if case is COPIED else 10_000_000
+        runs = [_record(Recorder(folder), case, count, disk={"fault": "absent"}) for _ in range(5)]
         least, _, cores, _, most = sorted(run.cpu_seconds_per_gigabyte * 12.5 for run in runs)
         line = f"{case}: {cores:.3f} ({least:.3f} to {most:.3f})"
-        verdicts.append(_judge(line, cores <= MOST_CORES_AT_100G))
+        if case is COPIED:
+            print(f"  {line}, all copied (no target)")
+        else:
+            verdicts.append(_judge(line, cores <= MOST_CORES_AT_100G))
     return all(verdicts)
 
 

@@ -15,10 +15,11 @@ from typing import Any
 
 from rocetx.errors import RocetxError
 
+from ..libc import MAP_FAILED, libc
 from . import binding
 from .message import Message
 
-_MAP_FIXED, _MAP_NORESERVE, _MAP_FAILED = 0x10, 0x4000, ctypes.c_void_p(-1).value
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 _MREMAP_TO_FIXED_ADDRESS = 3
 _HUGE_PAGE = 2 << 20
@@ -125,16 +126,16 @@ class OwnSlots(Slots):
         """Puts private copies of `ranges` under the views so far, in one step and at the same
         addresses, so that not even another thread can tell."""
         fresh, old = _exporter_of(self._map_again()), self._exporter
-        address, libc = ctypes.addressof(old), _libc()
+        address = ctypes.addressof(old)
         copy = _map(None, self._size, _PRIVATE, -1)
-        libc.madvise(copy, self._size, mmap.MADV_NOHUGEPAGE)
+        libc().madvise(copy, self._size, mmap.MADV_NOHUGEPAGE)
         for start, stop in ranges:
             ctypes.memmove(copy + start, address + start, stop - start)
         try:
-            moved = libc.mremap(copy, self._size, self._size, _MREMAP_TO_FIXED_ADDRESS, address)
+            moved = libc().mremap(copy, self._size, self._size, _MREMAP_TO_FIXED_ADDRESS, address)
             if moved != address:
                 fresh = old
-                libc.munmap(copy, self._size)
+                libc().munmap(copy, self._size)
                 raise _no_mapping()
         finally:
             # No call lies between, so KeyboardInterrupt cannot leave new views on the copy.
@@ -154,7 +155,7 @@ class CallersSlots(Slots):
     def describe(self, options: binding.Options) -> None:
         options.memory = ctypes.addressof(self._anchor) + self.offset
         options.memory_size = self._size
-        options.copy = ctypes.cast(_libc().memmove, binding.COPY)
+        options.copy = ctypes.cast(libc().memmove, binding.COPY)
 
     def close(self) -> None:
         super().close()
@@ -239,9 +240,8 @@ def probe_for(view: memoryview) -> Probe:
 
 
 def _map(at: int | None, size: int, flags: int, file: int) -> int:
-    """Python's own mmap would keep a descriptor open for each mapping."""
-    address: int = _libc().mmap(at, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, 0)
-    if address == _MAP_FAILED:
+    address: int = libc().mmap(at, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, 0)
+    if address == MAP_FAILED:
         raise _no_mapping()
     return address
 
@@ -251,15 +251,3 @@ def _no_mapping() -> RocetxError:
         f"Cannot map the slots again: {os.strerror(ctypes.get_errno())}. "
         "Keep copies of arrays, not the arrays themselves."
     )
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    address, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    libc.mmap.argtypes = address, size, number, number, number, ctypes.c_long
-    libc.mremap.argtypes = address, size, size, number, address
-    libc.madvise.argtypes = address, size, number
-    libc.munmap.argtypes = address, size
-    libc.mmap.restype = libc.mremap.restype = address
-    return libc

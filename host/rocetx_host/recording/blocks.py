@@ -1,6 +1,5 @@
 """The index as a series of blocks of rows. docs/reference/recording-format.md has the fields."""
 
-import mmap
 import os
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -12,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocetx.errors import CheckFailed
+
+from ..libc import mapped
 
 UNKNOWN = 2**64 - 1
 MOST_ROWS = 65536
@@ -114,8 +115,7 @@ class Blocks(ABC):
         if start == end:
             return memoryview(b"")
         if len(self._maps.get(file, b"")) < end:
-            with self.check_size(file, end).open("rb") as data:
-                self._maps[file] = memoryview(mmap.mmap(data.fileno(), 0, access=mmap.ACCESS_READ))
+            self._maps[file] = mapped(self.check_size(file, end))
             self._maps.move_to_end(file)
             if len(self._maps) > _MOST_MAPS:
                 self._maps.popitem(last=False)

@@ -1,13 +1,13 @@
 /* Stands in for liburing and for a disk, through LD_PRELOAD. The files are real.
  *
  * A write takes its bytes from memory as late as possible, and writes end in a random order.
- * FAKE_DISK_LOG names a file that gets each write and each sync, for rig.py to replay.
+ * FAKE_DISK_LOG names a file that gets each write, with its begin and end, and each sync.
  * FAKE_DISK_TICK_MS is the time that passes whenever the recorder finds a write unfinished.
  * FAKE_DISK_ROOM is the bytes of data after which writes fail, with FAKE_DISK_ERRNO.
  * FAKE_DISK_SYNCS is the number of syncs after which they fail.
  * FAKE_DISK_FAULT is "no-ring", "no-direct" (the flag is refused), "no-direct-write", "short" (each
- * write does a half), "slow" (one write is done for each wait), "stuck", or "absent": writes are done
- * at once, and store nothing.
+ * write does a half), "slow" (the oldest write is done at each wait), "stuck", or "absent": writes are
+ * done at once, and store nothing.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -116,6 +116,7 @@ int io_uring_register_buffers(struct io_uring *ring, const struct iovec *given, 
 int io_uring_submit(struct io_uring *ring)
 {
     pending[pending_count++] = requests[counters[0]++ % MOST_WRITES];
+    note("begun", pending[pending_count - 1].fd, 0, "", 0);
     return 1;
 }
 
@@ -129,10 +130,11 @@ unsigned io_uring_peek_batch_cqe(struct io_uring *ring, struct io_uring_cqe **re
         return 0;
     }
     has_waited = false;
-    struct io_uring_sqe *chosen = &pending[rand() % pending_count];
+    struct io_uring_sqe *chosen = &pending[is("slow") ? 0 : rand() % pending_count];
     result.user_data = chosen->user_data;
     result.res = (int)write_data(chosen);
-    *chosen = pending[--pending_count];
+    note("ended", chosen->fd, 0, "", 0);
+    memmove(chosen, chosen + 1, (size_t)(pending + --pending_count - chosen) * sizeof *chosen);
     *results = &result;
     return 1;
 }

@@ -65,7 +65,8 @@ def test_dropping_or_tearing_what_was_not_synced(program, tmp_path, seed):
     # Tiny files make the recorder sync between its commits too.
     options = {"file_bytes": [60_000, 20_000, 1][seed]}
     original.run(stream(offered[:-1]), depth=16, disk=disk, options=options)
-    events, counts = read_log(disk["log"]), set()
+    events = [each for each in read_log(disk["log"]) if each[0] not in ("begun", "ended")]
+    counts = set()
     # The moments just after the index has grown are those that can go wrong.
     moments = [at + 1 for at, each in enumerate(events) if each[1].suffix == ".index"]
     moments = chance.sample(moments, min(25, len(moments))) + chance.sample(range(len(events)), 15)

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-import mmap
+import os
 import shutil
 import signal
 import subprocess
@@ -74,11 +74,30 @@ def test_seeking_beyond_the_ends_and_by_the_clock(long):
         recording.seek(number=1, time=2)
 
 
+def mapped_file(array):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(each, 16) for each in line.split()[0].split("-"))
+        if start <= array.ctypes.data < end:
+            return Path(line.split(maxsplit=5)[-1])
+
+
+def test_messages_of_many_files_hold_no_descriptors_and_are_unmapped_with_the_last(recorder):
+    recorder.run(nic=flood(4096), count=100, options={"file_bytes": 4096})
+    before = len(os.listdir("/proc/self/fd"))
+    with recorder.read() as recording:
+        kept = [message.array() for message in recording]
+    assert list(map(mapped_file, kept)) == recorder.data_files() and len(kept) == 100
+    assert len(os.listdir("/proc/self/fd")) <= before
+    del kept
+    assert str(recorder.folders[0]) not in Path("/proc/self/maps").read_text()
+
+
 def test_arrays_are_views_of_the_files_and_outlive_the_recording(long):
     with long.read() as recording:
         arrays = list(recording.arrays("<u8", 10, -10))
         message = recording[10]
-    assert np.shares_memory(arrays[0].data, message.array()) and type(message.data.obj) is mmap.mmap
+    assert np.shares_memory(arrays[0].data, message.array())
+    assert mapped_file(message.array()) in long.data_files()
     assert not arrays[0].data.flags.writeable and len(arrays) < COUNT / 100
     positions = np.concatenate([array.data[:, 0] for array in arrays])
     assert np.array_equal(positions, 16 * np.arange(10, COUNT - 10))

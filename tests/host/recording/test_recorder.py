@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -127,11 +128,11 @@ def test_short_messages_in_large_slots_are_gathered_only_for_a_disk_that_is_behi
     recorder, monkeypatch
 ):
     monkeypatch.setattr(FolderBlocks, "check_samples", lambda *_: None)  # one disk stores nothing
-    # The first eight writes, of about 1,000 messages each, fill the slow disk.
-    for fault, depth, size in (("absent", 4096, 4096), ("slow", 4096, 4000), ("slow", 16384, 4000)):
+    for fault, size in (("absent", 4096), ("slow", 4000)):
         disk = {"fault": fault}
-        recorder.run(nic=flood(4000), count=20_000, depth=depth, message_size=8192, disk=disk)
-        strides = [array.data.strides[0] for array in recorder.read().arrays(start=10_000)]
+        recorder.run(nic=flood(4000), count=20_000, depth=4096, message_size=8192, disk=disk)
+        # The first two writes and the last find the slow disk idle too.
+        strides = [array.data.strides[0] for array in recorder.read().arrays("u1", 1100, -600)]
         assert set(strides) == {size}
         shutil.rmtree(recorder.folders[0])
 
@@ -230,6 +231,38 @@ def test_a_message_that_never_ended_is_part_of_an_exact_gap(recorder):
     assert audit(recorder.read(), offered) == [0, 2] and "9000 bytes lost" in said
 
 
+def test_what_a_core_drops_while_the_disk_is_behind_is_recorded_as_exact_gaps(recorder):
+    offered, kept = messages(200, 4000), [number % 50 < 30 for number in range(200)]
+    events = [fake_nic.reply(fifo=True), *with_gaps(offered, [*kept[:-1], True])[1:]]
+    said = recorder.run(events, depth=8, disk={"fault": "slow"}, status=1)
+    assert audit(recorder.read(), offered) == [*itertools.compress(range(199), kept), 199]
+    assert "79 messages lost in 4 gaps" in said
+
+
+def most_under_way(log):
+    """The folders that had a write under way at one time."""
+    under_way, most = Counter(), 0
+    for what, path, *_ in read_log(log):
+        under_way[path.parent] += {"begun": 1, "ended": -1}.get(what, 0)
+        most = max(most, len(+under_way))
+    return most
+
+
+@pytest.mark.parametrize("count", [2, 16])
+def test_every_folder_has_a_write_under_way_when_the_disks_are_behind(program, count, tmp_path):
+    recorder = Recorder(tmp_path, *map(str, range(count)))
+    disk = {"fault": "slow", "log": tmp_path / "log"}
+    recorder.run(nic=flood(4096), count=1000, depth=256, disk=disk)
+    assert most_under_way(disk["log"]) == count
+
+
+def test_no_write_is_begun_once_one_has_failed(recorder, tmp_path):
+    disk = {"fault": "slow", "room": 0, "log": tmp_path / "log"}
+    recorder.run(nic=flood(3000), count=20_000, depth=32000, disk=disk, status=2)
+    order = [what for what, *_ in read_log(disk["log"]) if what in ("begun", "ended")]
+    assert order == ["begun"] * 8 + ["ended"] * 8
+
+
 def test_a_slow_disk_holds_the_source_back_and_is_no_pause_and_no_dead_core(recorder):
     offered = messages(100, 4096)
     said = recorder.run(stream(offered), depth=4, disk={"tick_ms": 4000}, nic={"lag": 10})
@@ -249,13 +282,16 @@ def test_a_failing_disk_ends_the_run_cleanly_and_append_goes_on(striped, disk, c
     offered = messages(400, 4000)
     said = striped.run(stream(offered), depth=16, disk=disk, status=2)
     saved = audit(striped.read(), offered)
-    assert cause in said and f"The first {len(saved)} of them" in said and saved
+    assert cause in said and saved
+    assert f"The first {len(saved)} of them" in said or f"Received {len(saved)} messages" in said
     assert not striped.read().is_closed
     resumed = int(re.search(r"stopped at (\d+)", said)[1])
     # What was written, but could not be synced, had left the ring.
     striped.run(stream(offered[resumed:], resumed, resumed * 4000), status=int("syncs" in disk))
     numbers = audit(striped.read(), offered)
-    assert numbers[-1] == 399 and (len(numbers) == 400) == ("syncs" not in disk)
+    lost = 400 - len(numbers)
+    assert numbers[-1] == 399 and bool(lost) == ("syncs" in disk)
+    assert f", {lost} messages lost" in said and (not lost or f"{lost * 4000} bytes lost" in said)
 
 
 @pytest.mark.parametrize("place", ["recording", "elsewhere"])
@@ -288,6 +324,8 @@ def test_a_full_disk_costs_a_source_that_cannot_wait_an_exact_gap(recorder):
     said = recorder.run(events, disk={"room": 40_960}, depth=4, status=2)
     saved = audit(recorder.read(), offered)
     assert "stopped at" in said and "are kept" not in said and 7 <= len(saved) <= 10
+    lost = int(re.search(r"stopped at (\d+)", said)[1]) - len(saved)
+    assert f"Received {len(saved)} messages" in said and f", {lost} messages lost" in said
     recorder.run(stream(offered[95:], 95, 95 * 4096), status=1)
     assert audit(recorder.read(), offered) == [*saved, *range(95, 100)]
 

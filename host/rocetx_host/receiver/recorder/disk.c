@@ -15,6 +15,7 @@ enum { HUGE_PAGE = 2 << 20, BUFFER_BYTES = 1 << 30, MOST_BUFFERS = 1024 };
 size_t unit;
 static struct io_uring ring;
 static bool has_ring;
+static int first_problem;
 static unsigned in_flight, most_in_flight;
 static const uint8_t *registered;
 static size_t registered_size;
@@ -101,6 +102,7 @@ static bool take_result(struct write *w, ssize_t result)
     } else if (result != -EINTR && result != -EAGAIN) {
         w->problem = result ? (int)-result : EIO;
     }
+    first_problem = first_problem ?: w->problem;
     w->is_done = w->problem || w->written == w->size;
     file->in_flight -= w->is_done;
     in_flight -= w->is_done;
@@ -132,7 +134,7 @@ static void issue(struct write *w)
     }
 }
 
-bool disk_is_busy(void) { return in_flight == most_in_flight; }
+unsigned writes_in_flight(void) { return in_flight; }
 
 /* A trickle ends between two units, and goes through the page cache, so that it needs no padding.
  * The two kinds of write must not meet in one file, so each waits for the other to be done. */
@@ -140,9 +142,11 @@ bool start_write(struct write *w)
 {
     struct data_file *file = w->file;
     bool is_direct = !file->folder->refuses_direct && !((w->offset | w->size) & (unit - 1));
-    if ((w->is_done = !w->size))
+    /* Nothing behind a failed write is listed, and a failing disk may take long over each. */
+    w->problem = w->size ? first_problem : 0;
+    if ((w->is_done = !w->size || w->problem))
         return true;
-    if (disk_is_busy() || (is_direct != file->is_direct && file->in_flight))
+    if (in_flight == most_in_flight || (is_direct != file->is_direct && file->in_flight))
         return false;
     if (!set_direct(file, is_direct))
         forgo_direct(file->folder, errno);

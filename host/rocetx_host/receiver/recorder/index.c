@@ -295,6 +295,8 @@ void add_piece(const struct piece *piece, struct data_file *file)
     is_open = m->flags & ROCETX_SPLIT;
 }
 
+struct entry last_written(void) { return books; }
+
 void commit(bool is_drained, bool is_final)
 {
     const struct rocetx_recv_info *info = reception->info;

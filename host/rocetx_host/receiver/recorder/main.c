@@ -110,11 +110,10 @@ static bool is_idle(double now, double last_busy)
 }
 
 /* The library would spin while messages keep coming. A nap lets them gather instead. */
-static void rest(double now)
+static void rest(void)
 {
     if (has_finished_write())
         return;
-    note_waiting_for_disk(now);
     bool has_room_to_fill = held_slots() * 8 < in.info->depth * UINT64_C(7) && may_poll();
     if (held_slots())
         await_write(has_room_to_fill ? NAP_NS : LONG_NAP_NS);
@@ -156,7 +155,7 @@ static bool record(void)
             show_status(now, false);
         }
         if (!arrived && !done)
-            rest(now);
+            rest();
     }
     return true;
 }
@@ -175,13 +174,30 @@ static void close_recording(void)
     rocetx_recv_close(in.receiver);
 }
 
-static int sum_up(bool is_appended, uint64_t listed_before)
+/* A failed disk loses what it could not sync, and what it could not write unless that is kept. */
+static void count_unsaved(const struct entry *before)
 {
+    struct entry listed = last_listed(), written = last_written();
+    uint64_t messages = has_kept ? written.messages : before->messages + in.report.messages;
+    uint64_t bytes = has_kept ? written.bytes : before->bytes + in.report.bytes;
+    messages -= listed.messages;
+    bytes -= listed.bytes;
+    in.report.messages -= messages;
+    in.report.bytes -= bytes;
+    in.report.lost_messages += messages;
+    in.report.lost_bytes += bytes;
+    in.report.gaps += messages != 0;
+}
+
+static int sum_up(bool is_appended, const struct entry *before)
+{
+    if (disk_has_failed())
+        count_unsaved(before);
     show_status(now_seconds(), true);
     if (!has_started)
         return EXIT_FAULT;
     bool is_faulty = show_summary(&in.report, is_appended);
-    uint64_t saved = last_listed().messages - listed_before;
+    uint64_t saved = last_listed().messages - before->messages;
     if (saved < in.report.messages)
         say("The first %" PRIu64 " of them are in the recording.", saved);
     if (has_kept)
@@ -198,7 +214,7 @@ int main(int argc, char **argv)
     int is_appended = open_index(&plan, &in);
     if (is_appended < 0 || !open_writes(&plan, &in))
         return EXIT_BAD_CALL;
-    uint64_t listed_before = last_listed().messages;
+    struct entry before = last_listed();
     if ((status = open_reception(&in, false))) {
         finish_syncing();
         return status;
@@ -208,7 +224,7 @@ int main(int argc, char **argv)
     if (record()) {
         close_recording();
         if (finish_syncing())
-            return sum_up(is_appended, listed_before);
+            return sum_up(is_appended, &before);
     }
     say("rocetx: Gave up waiting for the disk. The recording is as after a crash.");
     return EXIT_INTERRUPTED;

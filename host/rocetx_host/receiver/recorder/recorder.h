@@ -111,6 +111,7 @@ void note_joining(void);
 void add_piece(const struct piece *, struct data_file *);
 void take_samples(void); /* before the pieces that were added are released */
 void drop_open_message(void);
+struct entry last_written(void); /* as it will be listed, unless a sync fails */
 /* Reads back what is written of a message that has not ended. Its data is the caller's to free, and
  * NULL if there is none or it is lost. */
 struct rocetx_message read_open_message(void);
@@ -132,7 +133,7 @@ struct write {
     uint64_t end_piece; /* the pieces before this one are on disk once it is done */
     uint32_t slots;
     double opened_at;
-    bool began_in_message;
+    bool began_in_message, gathers;
 };
 
 /* What the address, length and offset of a direct write are multiples of. */
@@ -140,7 +141,7 @@ extern size_t unit;
 
 void open_disk(unsigned most_writes);
 void register_slots_with_disk(void *memory, size_t size);
-bool disk_is_busy(void); /* with its most writes */
+unsigned writes_in_flight(void);
 bool start_write(struct write *); /* false: try again once another is done */
 void reap_writes(void);
 void await_write(long nanoseconds);
@@ -157,7 +158,6 @@ int advance_writes(double now, bool hurry);
 int abandon_pieces(struct rocetx_message **entries);
 bool has_finished_write(void); /* so advancing need not wait */
 uint64_t held_slots(void);
-void note_waiting_for_disk(double now);
 void close_writes(void);
 
 /* status.c */

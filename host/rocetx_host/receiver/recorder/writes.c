@@ -17,7 +17,9 @@ enum {
     SPARE_COPY_BYTES = 128 << 10,
     WRITES_PER_FOLDER = 8,
     MOST_WRITES = 128,
-    WRITES_PER_RING = 8,
+    LEAST_WRITES_PER_RING = 8,
+    /* One is under way, and the next is ready for the moment when that is done. */
+    BUSY_WRITES_PER_FOLDER = 2,
     /* A message may bring a sixteenth of its length as padding. It also earns a thirty-second, which
      * pays for the padding between copies and what follows them. */
     PADDING_SHARE = 16,
@@ -28,7 +30,7 @@ enum {
     PREFETCH_BYTES = 4096,
     PREFETCH_PIECES = 2,
 };
-static const double LONGEST_OPEN_SECONDS = 0.02, GATHERING_SECONDS = 10;
+static const double LONGEST_OPEN_SECONDS = 0.02;
 
 static struct reception *reception;
 static struct piece pieces[MOST_PIECES];
@@ -36,11 +38,11 @@ static uint64_t taken, placed, finished, slots_held;
 
 static struct write *writes, *open_write;
 static uint64_t write_count, opened, started, ended;
+static uint32_t busy_writes; /* so many keep every folder's disk busy */
 static bool is_broken; /* a write has failed, so nothing after it is listed */
 
 static struct data_file *message_file; /* with a user, while a message has more pieces to come */
 static uint64_t message_bytes, credit;
-static double gathers_until;
 static uint32_t piece_copied; /* of a piece that is spread over several writes */
 
 static struct piece *piece_at(uint64_t number) { return &pieces[number % MOST_PIECES]; }
@@ -52,6 +54,8 @@ bool open_writes(const struct plan *plan, struct reception *given)
     reception = given;
     write_count = WRITES_PER_FOLDER * ((uint64_t)plan->folder_count + 1);
     write_count = write_count < MOST_WRITES ? write_count : MOST_WRITES;
+    busy_writes = BUSY_WRITES_PER_FOLDER * (uint32_t)plan->folder_count;
+    busy_writes = busy_writes < MOST_WRITES / 2 ? busy_writes : MOST_WRITES / 2;
     size_t size = write_count * COPY_BYTES;
     uint8_t *copies = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copies == MAP_FAILED || !(writes = calloc(write_count, sizeof *writes))) {
@@ -86,14 +90,6 @@ void take_batch(const struct rocetx_message *messages, const struct finding *fin
 }
 
 uint64_t held_slots(void) { return slots_held; }
-
-/* Some disks are slow with writes that are scattered over many short stretches of memory. While the
- * disk is what holds things up, the CPU has the time to gather them. */
-void note_waiting_for_disk(double now)
-{
-    if (slots_held > reception->info->depth / 4)
-        gathers_until = now + GATHERING_SECONDS;
-}
 
 static size_t to_unit(uint64_t size) { return -size & (unit - 1); }
 
@@ -157,6 +153,9 @@ static bool begin_write(uint64_t length, double now)
     w->vector_count = w->first_vector = w->problem = 0;
     w->opened_at = now;
     w->began_in_message = message_file;
+    /* Some disks are slow with writes that are scattered over many short stretches of memory.
+     * Gathering takes the CPU's time, so it is done only while the disks have other work. */
+    w->gathers = opened - started + writes_in_flight() >= busy_writes;
     if (!message_file)
         align(w, length);
     return true;
@@ -184,8 +183,7 @@ static uint64_t message_length(void)
 }
 
 /* The padding must lie in the piece's own slot, which the NIC leaves alone. */
-static bool can_stay_in_ring(struct write *w, const struct rocetx_message *m, uint64_t length,
-                             double now)
+static bool can_stay_in_ring(struct write *w, const struct rocetx_message *m, uint64_t length)
 {
     size_t padding = to_unit(m->length), slot_size = reception->info->slot_size;
     if (!m->length || piece_copied || to_unit((uintptr_t)m->data))
@@ -195,8 +193,7 @@ static bool can_stay_in_ring(struct write *w, const struct rocetx_message *m, ui
         return false;
     if (padding && !has_room(w->file, m->length + padding) && has_room(w->file, m->length))
         return false;
-    if (now < gathers_until && m->length < SHORT_PIECE && m->length + padding < slot_size &&
-        !message_file)
+    if (w->gathers && m->length < SHORT_PIECE && m->length + padding < slot_size && !message_file)
         return false;
     return message_file ? !to_unit(w->file->size) : align(w, length + padding);
 }
@@ -240,7 +237,7 @@ static bool place_piece(double now)
     if (!open_write && !begin_write(length, now))
         return false;
     struct write *w = open_write;
-    if (can_stay_in_ring(w, m, length, now)) {
+    if (can_stay_in_ring(w, m, length)) {
         piece->offset = w->file->size;
         append(w, m->data, m->length + to_unit(m->length));
     } else if (!copy_piece(w, piece)) {
@@ -255,9 +252,10 @@ static bool place_piece(double now)
         set_message_file(m->flags & ROCETX_SPLIT ? w->file : NULL);
     w->slots += piece->slots;
     uint32_t depth = reception->info->depth < MOST_PIECES ? reception->info->depth : MOST_PIECES;
+    uint32_t per_ring = busy_writes > LEAST_WRITES_PER_RING ? busy_writes : LEAST_WRITES_PER_RING;
     /* The next piece and the padding around it may need three vectors. */
     if (w->size >= WRITE_BYTES || w->copied >= COPY_BYTES - SPARE_COPY_BYTES ||
-        w->vector_count > MOST_VECTORS - 3 || w->slots >= depth / WRITES_PER_RING)
+        w->vector_count > MOST_VECTORS - 3 || (uint64_t)w->slots * per_ring >= depth)
         close_write();
     return true;
 }
@@ -277,27 +275,25 @@ static void finish_write(struct write *w)
     leave_file(w->file);
 }
 
-static void feed_disk(double now)
+static void feed_disk(void)
 {
     reap_writes();
     while (started < opened && start_write(write_at(started)))
         started++;
-    if (started < opened && disk_is_busy())
-        gathers_until = now + GATHERING_SECONDS;
 }
 
 int advance_writes(double now, bool hurry)
 {
     uint64_t before = finished;
-    feed_disk(now);
+    feed_disk();
     for (; ended < started && write_at(ended)->is_done; ended++)
         finish_write(write_at(ended));
     while (placed < taken && !disk_has_failed() && place_piece(now))
         if (!open_write)
-            feed_disk(now);
+            feed_disk();
     if (open_write && (hurry || now - open_write->opened_at >= LONGEST_OPEN_SECONDS))
         close_write();
-    feed_disk(now);
+    feed_disk();
     return (int)(finished - before);
 }
 
