@@ -10,8 +10,8 @@ from amaranth.lib.memory import Memory
 from rocetx.export.large_rams import LargeRams
 
 
-class LargeRamPlatform(Platform):
-    """Goes before a vendor's platform, and adds the core's large RAMs as plain Verilog."""
+class BoardPlatform(Platform):
+    """Goes before a vendor's platform, for the core's large RAMs and for a source's pins."""
 
     def __init__(self) -> None:
         self._large_rams = LargeRams("rocetx")

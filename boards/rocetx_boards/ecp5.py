@@ -15,8 +15,8 @@ from rocetx.verilog_source import VerilogSource
 
 from . import openfpgaloader, yowasp
 from .board import Board, FlashRequest
+from .board_platform import BoardPlatform
 from .ecp5_top import CLOCK_MHZ, RGMII_MHZ, Ecp5Top
-from .large_rams import LargeRamPlatform
 from .tools import Progress, first_error, run_step
 
 _REPORT = ".nextpnr.json"
@@ -56,7 +56,7 @@ class Ecp5Board(Board):
         return CLOCK_MHZ
 
     def platform(self) -> Platform:
-        platform = type(self.base.__name__, (LargeRamPlatform, self.base), {})()
+        platform = type(self.base.__name__, (BoardPlatform, self.base), {})()
         phy = platform.lookup("eth_rgmii")
         extras = {
             "rx_clk": [Clock(RGMII_MHZ * 1e6)],

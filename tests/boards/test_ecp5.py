@@ -48,14 +48,18 @@ def test_every_port_of_the_versa_has_its_own_pin():
 
 
 @pytest.mark.parametrize(
-    ("achieved", "needed", "message"),
-    [(125.0, 125, ""), (124.9, 125, "Timing is not met"), (124.9, 12, "other clocks")],
+    ("others", "message"),
+    [
+        ({"rx": (125.0, 125)}, ""),
+        ({"rx": (124.9, 125)}, "Timing is not met"),
+        ({"rx": (124.9, 12)}, "other clocks"),
+        ({"rx": (125.0, 125), "adc": (90, 12)}, "The clock adc has no frequency"),
+        ({"rx": (125.0, 125), "adc": (90, 12.1)}, ""),
+    ],
 )
-def test_missed_timing_leaves_no_bitstream(
-    achieved, needed, message, tmp_path, monkeypatch, capsys
-):
+def test_missed_timing_leaves_no_bitstream(others, message, tmp_path, monkeypatch, capsys):
     """Real place and route takes minutes, so .ci/run does that."""
-    clocks = {"core": (80, 50), "tx": (200, 125), "rx": (achieved, needed)}
+    clocks = {"core": (80, 50), "tx": (200, 125), **others}
     report = {
         "fmax": {net: {"achieved": got, "constraint": mhz} for net, (got, mhz) in clocks.items()},
         "utilization": {key: {"used": 1, "available": 2} for key in ecp5._CELLS},
