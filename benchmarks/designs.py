@@ -36,7 +36,7 @@ def _full_core_with(core: dict[str, Any], **tables: Any) -> Config:
 
 
 def with_every_option() -> Config:
-    core = {"timestamps": True, "source_width": 256, "source_clock_mhz": 300}
+    core = {"timestamps": True, "source_width": 256, "source_clock_mhz": 300, "input_fifo_kib": 256}
     return _full_core_with(core, control={"write": True, "user_bytes": 65536})
 
 

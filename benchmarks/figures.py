@@ -40,7 +40,7 @@ TARGETS = {
 LONGEST_PATH_NS = {
     "Full core": Target(2.8, 2.5),
     "Every option": Target(2.8, 2.5),
-    "Largest RAMs": Target(3.1, 2.8),
+    "Largest RAMs": Target(2.8, 2.5),
     "16 queue pairs": Target(3.1, 2.8),
     "64 queue pairs": Target(4.0, 3.1),
     "Largest replay buffer, 16 queue pairs": Target(3.1, 2.8),

@@ -11,6 +11,7 @@ from rocetx_sim.generated import generated_verilog
 from rocetx_sim.model.responder import CREDITS
 from tests.benches.captures import frames_of
 from tests.benches.rc.cores import MANY, NARROW, PAIR
+from tests.benches.slang import slang_findings
 from tests.support import nic_capture
 
 CORES = {"narrow": NARROW, "pair": PAIR, "many": MANY}
@@ -37,6 +38,11 @@ def run(config, bench, tests=None, **parameters):
 @cores("narrow", "pair", "many")
 def test_delivery(config):
     run(config, "delivery")
+
+
+@cores("narrow", "many")
+def test_a_second_front_end_accepts_banks_of_ultraram_and_the_extreme_widths(config):
+    assert slang_findings("rocetx_core", generated_verilog(config)) == ""
 
 
 @cores("pair")

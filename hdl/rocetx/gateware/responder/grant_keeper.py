@@ -60,9 +60,10 @@ class GrantKeeper(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         event, settings, qps = self.rx_events.payload, self.settings.values, self._qps
-        has_grant = Signal(qps)
+        # `stop` steers the dispatcher's look, for which a RAM's output comes too late.
+        has_grant, stops = Signal(qps), Signal(qps)
         psns = Table(m, "grant_psns", len(event.psn), [0] * qps)
-        words = Table(m, "grants", 1 + GRANT_WORD["limit"].width, [0] * qps)
+        limits = Table(m, "limits", GRANT_WORD["limit"].width, [0] * qps)
 
         # The resets keep these out of the parser's shift register, whose output is slow.
         qp = registered(m, event.qp, "received_qp", reset=True)
@@ -89,16 +90,17 @@ class GrantKeeper(wiring.Component):
         m.d.comb += self.is_old.eq(had_grant & was_open & ~is_newer)
 
         psns.write(judged_qp, judged_psn, when=taken)
-        words.write(judged_qp, Cat(judged.stop, judged.limit), when=taken)
+        limits.write(judged_qp, judged.limit, when=taken)
         granted = named(m, one_hot(judged_qp, taken, qps) & ~self.closed, "newly_granted")
         m.d.sync += [
             has_grant.eq(has_grant & ~self.closed | granted),
+            stops.eq(stops & ~self.closed & ~granted | Mux(judged.stop, granted, 0)),
             self.granted.eq(granted),
             self.cut.eq(Mux(judged.cut, granted, 0)),
         ]
         # The limit goes to a carry chain, and means nothing without `valid`.
-        viewed, is_valid = words.read(self.view.qp), choose(self.view.qp, has_grant)
-        m.d.comb += self.view.state.eq(Cat(is_valid, viewed[0] & is_valid, viewed[1:]))
+        flags = (choose(self.view.qp, each) for each in (has_grant, stops))
+        m.d.comb += self.view.state.eq(Cat(*flags, limits.read(self.view.qp)))
         return m
 
 

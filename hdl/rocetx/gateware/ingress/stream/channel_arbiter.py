@@ -29,8 +29,8 @@ class ChannelArbiter(wiring.Component):
         Its chunks are thrown away, which nothing blocks.
     may_owe_record : In
         It needs a turn even if its channel is empty.
-    acts, has_work, progresses : In
-        The dispatcher decides in this cycle; it has found something to do; it does that.
+    acts, has_work, can_work : In
+        The dispatcher decides in this cycle; it has found something to do; that need not wait.
     takes_chunk : In
         What it does is to take a chunk.
     switch, channel : Out
@@ -45,7 +45,7 @@ class ChannelArbiter(wiring.Component):
             {
                 "empty": In(len(self._channels)),
                 **{n: In(len(config.qp)) for n in ("blocked", "discarding", "may_owe_record")},
-                **{name: In(1) for name in ("acts", "has_work", "progresses", "takes_chunk")},
+                **{name: In(1) for name in ("acts", "has_work", "can_work", "takes_chunk")},
                 "switch": Out(1),
                 **{n: Out(layouts.channel_bits(config)) for n in ("channel", "next_channel")},
             }
@@ -65,14 +65,14 @@ class ChannelArbiter(wiring.Component):
             )
 
         served = Signal(range(_TURN_CHUNKS))
-        progressed = registered(m, self.progresses, "progressed")
+        progressed = registered(m, self.acts & self.can_work, "progressed")
         m.d.sync += served.eq(Mux(self.switch, 0, served + (progressed & ~served.all())))
         elsewhere = Cat(wants & (self.channel != at) for at, wants in enumerate(wanting)).any()
         # Only a turn's first chunk is waited for. Else a trickle would keep the turn.
         has_begun = Signal()
         m.d.sync += has_begun.eq((has_begun | self.takes_chunk) & ~self.switch)
         may_end = registered(m, choose(self.channel, self.empty) | has_begun, "may_end")
-        is_over = self.acts & Mux(self.progresses, served.all(), self.has_work | may_end)
+        is_over = self.acts & Mux(self.can_work, served.all(), self.has_work | may_end)
         m.d.sync += self.switch.eq(is_over & registered(m, elsewhere, "others_want") & ~self.switch)
         m.d.comb += Cat(self.channel, self.next_channel).eq(
             Cat(round_robin(m, wanting, self.switch))

@@ -128,10 +128,10 @@ class Dispatcher(wiring.Component):
         m = Module()
         config, qps = self._config, len(self._config.qp)
         states = QpState(m, "connection", self._state_layout(), self.flushing, copied=True)
-        next_qp = self._next_qp(m)
         m.submodules.arbiter = arbiter = ChannelArbiter(config)
+        next_qp, trails = self._next_qp(m, arbiter)
         stored = states.read(next_qp, self._qp_ahead(arbiter))
-        look = self._look(m, next_qp, stored)
+        look = self._look(m, next_qp, stored, trails)
         state = look.state
 
         # While there is nothing to do it looks in every cycle, so that a chunk need not wait.
@@ -203,7 +203,7 @@ class Dispatcher(wiring.Component):
             has_ring = ring.ring_slots.any() & ring.ring_slot_bytes[PAGE_BITS:].any()
             fields["ring_takes_time"] = registered(m, has_ring & ring.ring_timestamps, "takes_time")
         self._emit(m, look, emits, **fields)
-        self._take_turns(m, arbiter, look, acts, counts_gap | sends_word | takes_chunk)
+        self._take_turns(m, arbiter, look, acts)
         return m
 
     def _emit(self, m: Module, look: _Look, valid: Value, **fields: Value) -> None:
@@ -244,17 +244,25 @@ class Dispatcher(wiring.Component):
             }
         )
 
-    def _next_qp(self, m: Module) -> Value:
-        config = self._config
+    def _next_qp(self, m: Module, arbiter: ChannelArbiter) -> tuple[Value, Value]:
+        """The queue pair to look at, and whether that is for its trailing gap."""
+        config, gaps = self._config, self.trailing_gaps
         channels = layouts.channels(config)
-        qp = lookup(self.channel, [qps[0] for qps in channels])
-        if len(channels[-1]) > 1:
-            qp = Mux(self.channel == len(channels) - 1, self.chunks.payload.chunk.qp, qp)
+        firsts = [qps[0] for qps in channels]
+        qp, trails = lookup(self.channel, firsts), Const(0)
         if config.core.input_fifo_kib:
-            qp = Mux(self.trailing_gaps.valid, self.trailing_gaps.payload.qp, qp)
+            # All of the look waits for this choice, so it is made a cycle ahead. A message that
+            # follows the gap needs longer than that to reach `chunks`.
+            stays = gaps.valid & ~gaps.ready
+            ahead = Mux(stays, gaps.payload.qp, lookup(arbiter.next_channel, firsts))
+            qp = registered(m, ahead, "chosen_qp")
+            trails = registered(m, stays, "trails", reset=True)
+        if len(channels[-1]) > 1:
+            is_shared = (self.channel == len(channels) - 1) & ~trails
+            qp = Mux(is_shared, self.chunks.payload.chunk.qp, qp)
         next_qp = Signal(qp_bits(config))
         m.d.comb += [next_qp.eq(qp), self.settings.qp.eq(next_qp), self.grant.qp.eq(next_qp)]
-        return next_qp
+        return next_qp, trails
 
     def _qp_ahead(self, arbiter: ChannelArbiter) -> Value | None:
         """The next cycle's `_next_qp`, where it follows from the channel alone."""
@@ -263,10 +271,9 @@ class Dispatcher(wiring.Component):
             return None
         return lookup(arbiter.next_channel, [qps[0] for qps in channels])
 
-    def _look(self, m: Module, qp: Value, state: data.View) -> _Look:
+    def _look(self, m: Module, qp: Value, state: data.View, trails: Value) -> _Look:
         config, grant = self._config, self.grant.state
         has_fifo = bool(config.core.input_fifo_kib)
-        trails = self.trailing_gaps.valid if has_fifo else Const(0)
         in_message = choose(qp, self._in_message)
         follows_gap = self.chunks.payload.follows_gap.any() & ~in_message
         has_gap = trails | self.chunks.valid & follows_gap & ~choose(qp, self._gap_counted)
@@ -360,9 +367,8 @@ class Dispatcher(wiring.Component):
         ]
         return positions.word.as_value()
 
-    def _take_turns(
-        self, m: Module, arbiter: ChannelArbiter, look: _Look, acts: Value, progresses: Value
-    ) -> None:
+    def _take_turns(self, m: Module, arbiter: ChannelArbiter, look: _Look, acts: Value) -> None:
+        can_send = (look.next_is_word | look.next_is_chunk) & look.has_slot
         if self._config.has_grants:
             # A record can fall due in an empty channel: after a grant, a gap or a message's end.
             owing, seen = arbiter.may_owe_record, one_hot(look.qp, acts, len(self._config.qp))
@@ -373,7 +379,7 @@ class Dispatcher(wiring.Component):
             arbiter.discarding.eq(self._discarding()),
             arbiter.acts.eq(acts),
             arbiter.has_work.eq(look.has_work),
-            arbiter.progresses.eq(progresses),
+            arbiter.can_work.eq(can_send | look.next_is_gap | look.next_is_discard),
             arbiter.takes_chunk.eq(self.chunks.ready),
             self.switch.eq(arbiter.switch),
             self.channel.eq(arbiter.channel),

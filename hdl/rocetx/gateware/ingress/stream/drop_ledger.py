@@ -34,6 +34,9 @@ class DropLedger(wiring.Component):
         With a message on `ends` that was kept: what to store with it.
     empty : In
         One bit for each queue pair: its channel is empty. It is low by the time of a kept message.
+    gaps_wait : In
+        One bit for each queue pair: let no gap of it go out by itself. Each may become a packet,
+        and a stalled host's must not fill the replay buffer.
     has_gap : Out
         One bit for each queue pair whose gap is still here.
     must_drop : Out
@@ -55,6 +58,7 @@ class DropLedger(wiring.Component):
                 "follows_gap": Out(1),
                 "gap": Out(gap_layout(config, short=True)),
                 "empty": In(len(config.qp)),
+                "gaps_wait": In(len(config.qp)),
                 "has_gap": Out(len(config.qp)),
                 "must_drop": Out(len(config.qp)),
                 "trailing_gaps": Out(stream.Signature(trailing_gap_layout(config))),
@@ -73,7 +77,7 @@ class DropLedger(wiring.Component):
         trailing = Signal(self.trailing_gaps.payload.shape(), reset_less=True)
         m.d.comb += self.trailing_gaps.payload.eq(trailing)
         looks = one_hot(in_turn, ~self.trailing_gaps.valid, qps)
-        trails = named(m, looks & has_gap & self.empty, "trails")
+        trails = named(m, looks & has_gap & self.empty & ~self.gaps_wait, "trails")
         with m.If(self.trailing_gaps.valid):
             m.d.sync += self.trailing_gaps.valid.eq(~self.trailing_gaps.ready)
         with m.Else():

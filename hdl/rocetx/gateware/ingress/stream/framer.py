@@ -5,6 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ....config import Config
+from ...lib.logic import registered
 from ...shared.grants import grant_view
 from ...shared.packets import sliced
 from ..source.sizes import can_drop
@@ -24,7 +25,7 @@ class Framer(wiring.Component):
     A header states its packet's length, which a stream gives last, so the payload waits in the
     input buffer. Nothing there depends on a connection: it can fill before there is one.
 
-    Latency: 12 cycles from a beat with `tlast` to the first packet of its chunk, and 14 or
+    Latency: 12 cycles from a beat with `tlast` to the first packet of its chunk, and 15 or
     more with an input FIFO.
     `settings_ports`, `increments` and `status` are as in `Part`.
 
@@ -86,7 +87,7 @@ class Framer(wiring.Component):
         m.submodules.formatter = formatter = self._formatter
         m.submodules.payload_join = payload_join = PayloadJoin(config)
         connect(m, flipped(self.beats), splitter.beats)
-        connect(m, splitter.delimited, input_buffer.delimited)
+        self._store(m, splitter.delimited, input_buffer.delimited)
         connect(m, input_buffer.chunks, dispatcher.chunks)
         connect(m, input_buffer.trailing_gaps, dispatcher.trailing_gaps)
         if can_drop(config):
@@ -104,6 +105,7 @@ class Framer(wiring.Component):
             dispatcher.empty.eq(input_buffer.empty),
             dispatcher.settled.eq(input_buffer.settled),
             input_buffer.channel.eq(dispatcher.channel),
+            input_buffer.gaps_wait.eq(self.segments_wait),
             input_buffer.switch.eq(dispatcher.switch),
             formatter.flushing.eq(self.flushing),
             self.idle.eq(dispatcher.idle & formatter.idle & payload_join.idle),
@@ -116,3 +118,14 @@ class Framer(wiring.Component):
         else:
             m.d.comb += [self.ready.eq(input_buffer.ready), splitter.cut.eq(self.cut)]
         return m
+
+    def _store(self, m: Module, beats: wiring.PureInterface, stored: wiring.PureInterface) -> None:
+        if not self._config.core.input_fifo_kib:
+            connect(m, beats, stored)
+            return
+        # Commit and rollback need a cycle of their own. An input FIFO always has `room`.
+        m.d.comb += [
+            beats.room.eq(stored.room),
+            stored.valid.eq(registered(m, beats.valid, "has_beat", reset=True)),
+            stored.payload.eq(registered(m, beats.payload.as_value(), "beat")),
+        ]

@@ -64,7 +64,7 @@ class InputBuffer(wiring.Component):
         Its descriptors. `switch` withdraws the one on offer.
     beats : In
         For reading the payload of the chunks that were taken.
-    trailing_gaps : Out
+    trailing_gaps, gaps_wait : Out, In
         The drop ledger's.
     port_gaps : In
         If a source port can drop: its gaps, between the messages of their queue pair.
@@ -98,6 +98,7 @@ class InputBuffer(wiring.Component):
                 "chunks": Out(offer(layouts.stored_chunk_layout(config))),
                 "beats": In(layouts.beat_reads(config)),
                 "trailing_gaps": Out(gaps),
+                "gaps_wait": In(len(config.qp)),
                 **({"port_gaps": In(gaps)} if can_drop(config) else {}),
                 "overflow": Out(1),
                 "peak": Out(range(size)),
@@ -114,7 +115,6 @@ class InputBuffer(wiring.Component):
             m.d.comb += [
                 beats.push.eq(self.delimited.valid & (channel == number)),
                 chunks.push.eq(beats.push & delimited.ends_chunk),
-                beats.pop.eq(self.beats.read & (read_channel == number)),
                 chunks.pop.eq(self.chunks.valid & self.chunks.ready & (self.channel == number)),
                 self.empty[number].eq(chunks.empty),
             ]
@@ -148,13 +148,17 @@ class InputBuffer(wiring.Component):
         return reader
 
     def _read_beats(self, m: Module, ram: _Ram, channel: Value) -> None:
+        reads = Cat(self.beats.read & (channel == number) for number in range(len(self._beats)))
+        pops = Cat(fifo.pop for fifo in self._beats)
         if not isinstance(ram, DeepRam):
+            m.d.comb += pops.eq(reads)
             m.d.comb += ram.addr.eq(_address(channel, self._beats, "read_at"))
             m.d.comb += self.beats.data.eq(ram.data)
             return
         m.submodules.beats_ahead = ahead = ReadAhead(self._beats, [ram])
         turns = named(m, channel != ahead.channel, "turns")
-        m.d.sync += [ahead.channel.eq(channel), ahead.restart.eq(turns)]
+        # `read` waits for `late`, so the pointers follow in the next cycle. No turn is that quick.
+        m.d.sync += [ahead.channel.eq(channel), ahead.restart.eq(turns), pops.eq(reads)]
         m.d.comb += [
             ahead.pop.eq(self.beats.read),
             self.beats.late.eq(turns | ahead.restart | ~ahead.available),
@@ -202,23 +206,22 @@ class InputBuffer(wiring.Component):
         chunk = delimited.chunk
         m.submodules.ledger = ledger = DropLedger(config)
         connect(m, ledger.trailing_gaps, flipped(self.trailing_gaps))
-        has_space = [
-            b.has_space & c.has_space for b, c in zip(self._beats, self._chunks, strict=True)
-        ]
-        fits = choose(channel, has_space) & ~choose(chunk.qp, ledger.must_drop)
+        pairs = list(zip(self._beats, self._chunks, strict=True))
+        has_space = [beats.has_space & chunks.has_space for beats, chunks in pairs]
         ends_message = named(m, self.delimited.valid & (chunk.end != End.SPLIT), "ends_message")
         dropping = Signal()
+        is_doomed = dropping | choose(chunk.qp, ledger.must_drop)
         if can_drop(config):
-            fits &= ~delimited.spoiled
-        drops = named(m, dropping | ~fits, "drops")
+            is_doomed |= delimited.spoiled
+        is_doomed = named(m, is_doomed, "is_doomed")
+        drops = named(m, is_doomed | ~choose(channel, has_space), "drops")
         with m.If(self.delimited.valid):
             m.d.sync += dropping.eq(drops & ~ends_message)
-        # Only one message is open at a time, so the other channels have nothing to take back.
-        for fifo in self._beats + self._chunks:
-            m.d.comb += [
-                fifo.commit.eq(ends_message),
-                fifo.rollback.eq(self.delimited.valid & drops),
-            ]
+        # Each channel decides for itself, since `drops` takes longer.
+        for (beats, chunks), fits in zip(pairs, has_space, strict=True):
+            for fifo in (beats, chunks):
+                m.d.comb += fifo.commit.eq(ends_message)
+                m.d.comb += fifo.rollback.eq(beats.push & (is_doomed | ~fits))
 
         end = ledger.ends.payload
         m.d.sync += [
@@ -229,6 +232,7 @@ class InputBuffer(wiring.Component):
         ]
         m.d.comb += [
             ledger.empty.eq(Cat(self.empty[number] for number in layouts.channel_numbers(config))),
+            ledger.gaps_wait.eq(self.gaps_wait),
             self.settled.eq(ledger.empty & ~ledger.has_gap),
             self.delimited.room.eq(1),
             self.overflow.eq(ledger.ends.valid & end.dropped),
