@@ -161,9 +161,11 @@ def _stall_after_losing_the_last(config: Config, packets: int) -> float:
 
 
 def _rnr_stall(config: Config, code: int) -> Figure:
-    """The second message finds the ring full, for a moment."""
-    host = Host(receives=1, hold_us=1, credit_code=0x1E, rnr_code=code)
+    """The second message finds a plain ring full, for a moment. With grants it would wait."""
+    host = Host(receives=1, hold_us=1, credit_code=0x1E, rnr_code=code, grants=False)
     result = send(config, 2 * 4096, 4096, functools.partial(ModelPeer, host=host))
+    if not result.wire.resent:
+        raise SystemExit("The host drew no RNR NAK, so there is no stall to measure.")
     stall_us = result.wire.longest_pause_ns / 1000
     return Figure(f"Stall after an RNR NAK with code {code}", stall_us, "us")
 
