@@ -7,6 +7,7 @@ from typing import Any
 from rocetx.config import Config, load_config
 from rocetx.config.core import FIFO_SIZES_KIB, REPLAY_SIZES_KIB
 from rocetx_sim.generated import generated_verilog
+from rocetx_sim.peer import with_keys
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
@@ -41,15 +42,14 @@ def with_every_option() -> Config:
 
 
 def with_largest_replay(queue_pairs: int) -> Config:
-    config = with_queue_pairs(queue_pairs).model_dump(exclude_unset=True)
-    core = config["core"] | {"replay_kib": REPLAY_SIZES_KIB[-1], "replay_ram": "ultra"}
-    return Config.model_validate(config | {"core": core})
+    """In UltraRAM, as are the largest FIFOs, since no part has that much block RAM."""
+    core = {"replay_kib": REPLAY_SIZES_KIB[-1], "replay_ram": "ultra"}
+    return with_keys(with_queue_pairs(queue_pairs), core=core)
 
 
 def with_largest_rams() -> Config:
-    """In UltraRAM, since no part has that much block RAM."""
-    sizes = {"input_fifo_kib": FIFO_SIZES_KIB[-1], "replay_kib": REPLAY_SIZES_KIB[-1]}
-    return _full_core_with(sizes | {"input_fifo_ram": "ultra", "replay_ram": "ultra"})
+    core = {"input_fifo_kib": FIFO_SIZES_KIB[-1], "input_fifo_ram": "ultra"}
+    return with_keys(with_largest_replay(2), core=core)
 
 
 #: Under the names that `figures.LONGEST_PATH_NS` has.
